@@ -1,0 +1,189 @@
+//! The turn loop: take what is waiting, let each actor it concerns decide, commit, and only then act.
+
+use std::{cell::RefCell, collections::BTreeMap, future::Future, rc::Rc};
+
+use actix::{Actor, Addr};
+use anyhow::{Context, Result};
+use futures::future::try_join_all;
+use tokio::{
+    sync::{mpsc::UnboundedReceiver, watch},
+    time::Instant,
+};
+
+use super::{
+    Clock, Executors, Inbox, Input,
+    decider::{Committed, Decide, Decider, Save, Surroundings},
+    intake::Intake,
+};
+use crate::{
+    journal::Journal,
+    rules::{
+        event::{Event, Start},
+        facts::Woken,
+        own::Own,
+        record::{ActorId, Body, LogTime, Record, Seq, Stamp},
+        state::State,
+    },
+};
+
+/// Bounds a turn, and with it the time from an event to its command.
+const SENDINGS_PER_TURN: usize = 512;
+
+pub struct Turns {
+    journal: Journal,
+    clock: Clock,
+    /// The log clock goes on from where the journal left it.
+    epoch: (LogTime, Instant),
+    last: Stamp,
+    inputs: UnboundedReceiver<Vec<Input>>,
+    intake: Intake,
+    around: Rc<Surroundings>,
+    actors: BTreeMap<ActorId, Addr<Decider>>,
+    /// Whom the last turn's decisions concern.
+    woken: Woken,
+}
+
+impl Turns {
+    /// Records the start, and then calls `connect` to start the executors.
+    pub async fn start<F: Future<Output = Result<Executors>>>(
+        (mut journal, mut state): (Journal, State),
+        start: Start,
+        clock: Clock,
+        connect: impl FnOnce(Inbox) -> F,
+    ) -> Result<Self> {
+        let seq = state.seq.next();
+        let stamp = Stamp { turn: seq, time: clock.now(), clock: state.stamp.clock };
+        let started = Record { seq, stamp, body: Body::Event(Event::Started(Box::new(start))) };
+        state.fold(&started, &mut Woken::new());
+        journal.commit(&[started]).context("cannot write to the journal")?;
+
+        let (inbox, inputs) = Inbox::new();
+        let executors = connect(inbox.clone()).await?;
+        let around = Rc::new(Surroundings { facts: RefCell::new(state.facts), executors, inbox });
+        let actors =
+            state.actors.into_iter().map(|(id, own)| (id, Decider::new(own, around.clone()).start())).collect();
+        let (epoch, intake, woken) = ((stamp.clock, Instant::now()), Intake::default(), Woken::new());
+        Ok(Self { journal, clock, epoch, last: stamp, inputs, intake, around, actors, woken })
+    }
+
+    /// Runs until `stop`, and then saves the state. After an error the only way on is to start again.
+    pub async fn run(mut self, stop: impl Future<Output = ()>, ready: watch::Sender<bool>) -> Result<()> {
+        tokio::pin!(stop);
+        loop {
+            let mut inputs = Vec::new();
+            tokio::select! {
+                biased;
+                () = &mut stop => return self.save().await,
+                _ = self.inputs.recv_many(&mut inputs, SENDINGS_PER_TURN) => {}
+                () = std::future::ready(()), if !self.woken.is_empty() => {}
+            }
+            self.turn(inputs.into_iter().flatten()).await?;
+            ready.send_replace(self.around.facts.borrow().is_synced());
+            // Saving costs about as much as a few records for each machine, so this keeps it a small share.
+            let due = 10_000 + 20 * self.actors.len() as u64;
+            if self.journal.head().seq.0 - self.journal.saved.0 >= due {
+                self.save().await?;
+            }
+        }
+    }
+
+    async fn turn(&mut self, inputs: impl Iterator<Item = Input>) -> Result<()> {
+        let clock = self.epoch.0 + self.epoch.1.elapsed().into();
+        let now = Stamp { turn: self.journal.head().seq.next(), time: self.clock.now(), clock };
+        let mut woken = std::mem::take(&mut self.woken);
+        let mut records = self.take_in(inputs, now, &mut woken);
+        let events = records.len();
+
+        let mut mail = by_addressee(&records);
+        let asked = woken.into_iter().filter_map(|id| {
+            let events = mail.remove(&id).unwrap_or_default();
+            Some(self.actor(id)?.send(Decide { events, now }))
+        });
+        let asked: Vec<_> = asked.collect();
+        for decision in try_join_all(asked).await.context("an actor has stopped")?.into_iter().flatten() {
+            push(&mut records, now, Body::Decision(Box::new(decision)));
+        }
+        if records.is_empty() {
+            return Ok(());
+        }
+
+        self.journal.commit(&records).context("cannot write to the journal")?;
+        self.last = now;
+
+        let told = by_addressee(&records[events..]).into_iter().map(|(id, own)| self.actors[&id].send(Committed(own)));
+        try_join_all(told).await.context("an actor has stopped")?;
+        let mut facts = self.around.facts.borrow_mut();
+        for record in &records {
+            if record.decision().is_some() {
+                log(record);
+                facts.fold(record, &mut self.woken);
+            } else if let Some(id) = record.addressee().filter(|id| !facts.has(id)) {
+                // An actor with no address left stops.
+                self.actors.remove(&id);
+            }
+        }
+        Ok(())
+    }
+
+    /// Numbers the inputs that are news and folds them into the facts.
+    fn take_in(&mut self, inputs: impl Iterator<Item = Input>, now: Stamp, woken: &mut Woken) -> Vec<Record> {
+        let (mut facts, mut records) = (self.around.facts.borrow_mut(), Vec::new());
+        for input in inputs {
+            if let Input::Timer(actor) = &input {
+                woken.insert(actor.clone());
+            }
+            for event in self.intake.events(input, &facts) {
+                if facts.is_news(&event, now.clock) {
+                    facts.fold(push(&mut records, now, Body::Event(event)), woken);
+                }
+            }
+        }
+        records
+    }
+
+    /// Starts the actor if it is new and has something to look after.
+    fn actor(&mut self, id: ActorId) -> Option<&Addr<Decider>> {
+        if !self.actors.contains_key(&id) && self.around.facts.borrow().has(&id) {
+            self.actors.insert(id.clone(), Decider::new(Own::new(id.clone()), self.around.clone()).start());
+        }
+        self.actors.get(&id)
+    }
+
+    async fn save(&mut self) -> Result<()> {
+        let owns =
+            try_join_all(self.actors.values().map(|actor| actor.send(Save))).await.context("an actor has stopped")?;
+        let actors = owns.into_iter().map(|own| (own.actor.clone(), own)).collect();
+        let state = State { seq: self.journal.head().seq, stamp: self.last, facts: self.around.facts.take(), actors };
+        let saved = self.journal.save(&state).context("cannot save the state");
+        self.around.facts.replace(state.facts);
+        saved
+    }
+}
+
+fn push(turn: &mut Vec<Record>, stamp: Stamp, body: Body) -> &Record {
+    turn.push(Record { seq: Seq(stamp.turn.0 + turn.len() as u64), stamp, body });
+    &turn[turn.len() - 1]
+}
+
+fn by_addressee(records: &[Record]) -> BTreeMap<ActorId, Vec<Record>> {
+    let mut mail: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for record in records {
+        if let Some(actor) = record.addressee() {
+            mail.entry(actor).or_default().push(record.clone());
+        }
+    }
+    mail
+}
+
+fn log(record: &Record) {
+    let Some(decision) = record.decision() else { return };
+    let (seq, verb, subject) = (record.seq.0, decision.action.verb(), &decision.subject);
+    let (set, machine) = (subject.set.as_ref().map(|n| n.as_str()), subject.machine.as_ref().map(|n| n.as_str()));
+    let instance = subject.instance.as_ref().map(|id| id.as_str());
+    let reason = || crate::text::plain(&decision.reason);
+    if verb.is_routine() {
+        tracing::debug!(seq, set, machine, instance, "{verb}: {}", reason());
+    } else {
+        tracing::info!(seq, set, machine, instance, "{verb}: {}", reason());
+    }
+}

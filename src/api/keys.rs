@@ -1,0 +1,32 @@
+//! The labels, annotations, taints and tags that carry meaning.
+
+pub const API_VERSION: &str = "machine.openshift.io/v1beta1";
+pub const FINALIZER: &str = "machine.machine.openshift.io";
+
+pub const CLUSTER: &str = "machine.openshift.io/cluster-api-cluster";
+pub const REGION: &str = "machine.openshift.io/region";
+pub const ZONE: &str = "machine.openshift.io/zone";
+pub const INSTANCE_TYPE: &str = "machine.openshift.io/instance-type";
+pub const INTERRUPTIBLE: &str = "machine.openshift.io/interruptible-instance";
+
+pub const INSTANCE_STATE: &str = "machine.openshift.io/instance-state";
+pub const SKIP_DRAIN: &str = "machine.openshift.io/exclude-node-draining";
+pub const DELETE_MARKS: [&str; 2] =
+    ["machine.openshift.io/delete-machine", "machine.openshift.io/cluster-api-delete-machine"];
+
+/// Where a Machine's instance lives, so that deleting it never needs its providerSpec.
+pub const HOME_ACCOUNT: &str = "machinist.io/account";
+pub const HOME_REGION: &str = "machinist.io/region";
+pub const HOME_SECRET: &str = "machinist.io/credentials-secret";
+
+/// Only annotations under these prefixes are recorded. Others can hold anything, secrets included.
+pub const RECORDED_ANNOTATIONS: [&str; 4] =
+    ["machine.openshift.io/", "machinist.io/", "cluster.x-k8s.io/", "host.metal3.io/"];
+
+/// On a Node: `<namespace>/<name>` of its Machine.
+pub const NODE_MACHINE: &str = "machine.openshift.io/machine";
+pub const CONTROL_PLANE_ROLES: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
+pub const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
+
+pub const CLUSTER_TAG_PREFIX: &str = "kubernetes.io/cluster/";
+pub const NAME_TAG: &str = "Name";

@@ -1,0 +1,131 @@
+//! Carries out the commands that go to EC2, terminations aside.
+
+use futures::future::try_join_all;
+use itertools::Itertools;
+
+use super::{
+    Query, Reply, Sessions,
+    session::{Session, paced, unsent},
+};
+use crate::{
+    actors::{Input, Order},
+    api::{
+        ids::Digest,
+        provider::{Filter, ProviderSpec},
+    },
+    rules::{
+        action::Action,
+        event::{Event, Outcome},
+        failure::{Class, Failure},
+        launcher::{Launch, Resolved},
+        reason::Reason,
+        seen::InstanceSeen,
+    },
+};
+
+pub async fn carry_out(order: &Order, sessions: &Sessions, seen: &mut Vec<Input>) -> Reply<Outcome> {
+    match &order.decision.action {
+        Action::Resolve { scope, spec, .. } => {
+            let resolved = Box::pin(resolve(spec, &*sessions.get(scope).await?, sessions)).await?;
+            return Ok(Outcome::Resolved(Box::new(resolved)));
+        }
+        Action::Launch(launch) => {
+            let session = sessions.of_account(&launch.scope, &launch.resolved.account).await?;
+            let launched = Box::pin(run(launch, &session, sessions)).await;
+            // EC2 turns down a repeat whose instances have ended or whose request differs. They may exist all the same.
+            if order.decision.reason == Reason::LaunchInDoubt && launched.as_ref().is_err_and(Failure::is_verdict) {
+                let query = Query::Matching(Filter::new("client-token", &launch.token));
+                let search = session.describe(&query, |found| seen.extend(found.into_iter().map(Input::from)));
+                Box::pin(search).await.map_err(unsent)?;
+            }
+            seen.extend(launched?.into_iter().map(Input::from));
+        }
+        Action::Tag { at, tags } => {
+            let session = sessions.of_account(&at.scope, &at.account).await?;
+            let id = order.decision.subject.instance.as_ref().expect("a tag is for an instance");
+            paced(&session.pacer.tag_calls, session.ec2.tag(id, tags)).await.inspect_err(|failure| {
+                if failure.code == "UnauthorizedOperation" {
+                    seen.push(Input::Event(Event::TaggingDenied(at.scope.clone())));
+                }
+            })?;
+        }
+        other => unreachable!("{} is not the EC2 actor's to carry out", other.verb()),
+    }
+    Ok(Outcome::Done)
+}
+
+async fn run(launch: &Launch, session: &Session, sessions: &Sessions) -> Reply<Vec<InstanceSeen>> {
+    let user_data = user_data(&launch.spec, sessions).await?;
+    if user_data.as_deref().map(Digest::of_bytes) != launch.resolved.user_data {
+        return Err(Failure::new(
+            Class::Refused,
+            "UserDataChanged",
+            "the user data changed after this launch was opened",
+        ));
+    }
+    let (pacer, wanted) = (&session.pacer, launch.machines.len());
+    pacer.launched.take(wanted).await;
+    let reply = paced(&pacer.launch_calls, session.ec2.run(launch, user_data.as_deref())).await;
+    pacer.launched.give_back(wanted.saturating_sub(reply.as_ref().map_or(0, Vec::len)));
+    Ok(session.with_domains(reply?).await)
+}
+
+async fn user_data(spec: &ProviderSpec, sessions: &Sessions) -> Reply<Option<Vec<u8>>> {
+    let Some(name) = &spec.user_data_secret.name else { return Ok(None) };
+    let missing = || Failure::new(Class::Denied, "InvalidUserDataSecret", format!("Secret {name} has no key userData"));
+    sessions.kube.secret(name).await.map_err(unsent)?.remove("userData").ok_or_else(missing).map(Some)
+}
+
+async fn resolve(spec: &ProviderSpec, session: &Session, sessions: &Sessions) -> Reply<Resolved> {
+    let ((image, root_device), subnet, security_groups, user_data) = futures::try_join!(
+        image(spec, session),
+        subnet(spec, session),
+        groups(spec, session),
+        user_data(spec, sessions)
+    )?;
+    let user_data = user_data.as_deref().map(Digest::of_bytes);
+    Ok(Resolved { account: session.account.clone(), image, root_device, subnet, security_groups, user_data })
+}
+
+fn no_match(class: Class, field: &str, filters: &[Filter]) -> Failure {
+    let filters = filters.iter().map(|filter| format!("{}={}", filter.name, filter.values.join(","))).join(" ");
+    Failure::new(class, "NoMatch", format!("providerSpec.value.{field} matches nothing in EC2 {filters}").trim_end())
+}
+
+async fn image(spec: &ProviderSpec, session: &Session) -> Reply<(String, Option<String>)> {
+    let needs_root = spec.block_devices.iter().any(|device| device.ebs.is_some() && device.device_name.is_none());
+    let (id, filters) = match &spec.ami.id {
+        Some(id) if !needs_root => return Ok((id.clone(), None)),
+        Some(id) => (Some(id.as_str()), &[][..]),
+        None => (None, &spec.ami.filters[..]),
+    };
+    let images = session.read(session.ec2.images(id, filters)).await?;
+    let newest = images.into_iter().max_by(|a, b| (&a.created, &a.id).cmp(&(&b.created, &b.id)));
+    newest.map(|image| (image.id, image.root_device)).ok_or_else(|| no_match(Class::Config, "ami", filters))
+}
+
+async fn subnet(spec: &ProviderSpec, session: &Session) -> Reply<Option<String>> {
+    let zone = spec.placement.availability_zone.iter().map(|zone| Filter::new("availability-zone", zone));
+    let filters: Vec<_> = spec.subnet.filters.iter().cloned().chain(zone).collect();
+    if spec.subnet.id.is_some() || filters.is_empty() {
+        return Ok(spec.subnet.id.clone());
+    }
+    // EC2's order varies, and a set's Machines should agree.
+    let first = session.read(session.ec2.subnets(&filters)).await?.into_iter().min();
+    first.map(Some).ok_or_else(|| no_match(Class::Config, "subnet", &filters))
+}
+
+async fn groups(spec: &ProviderSpec, session: &Session) -> Reply<Vec<String>> {
+    let found = spec.security_groups.iter().map(|group| async {
+        match &group.id {
+            Some(id) => Ok(vec![id.clone()]),
+            None if group.filters.is_empty() => Ok(Vec::new()),
+            None => session.read(session.ec2.security_groups(&group.filters)).await,
+        }
+    });
+    let groups: Vec<_> = try_join_all(found).await?.into_iter().flatten().sorted().dedup().collect();
+    match spec.security_groups.first() {
+        Some(first) if groups.is_empty() => Err(no_match(Class::Config, "securityGroups", &first.filters)),
+        _ => Ok(groups),
+    }
+}

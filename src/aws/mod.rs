@@ -1,0 +1,93 @@
+//! Talking to EC2: batching, pacing and polling, over a narrow interface that the simulator also serves.
+
+mod commands;
+mod errors;
+mod pacing;
+mod poller;
+mod sdk;
+mod session;
+mod terminate;
+
+use std::rc::Rc;
+
+use async_trait::async_trait;
+
+pub use self::{
+    commands::carry_out,
+    errors::classify,
+    pacing::{Bucket, Limit, Limits},
+    poller::Poller,
+    sdk::Aws,
+    session::Sessions,
+    terminate::Terminator,
+};
+use crate::{
+    api::{
+        Labels,
+        ids::{AccountId, InstanceId, Region},
+        provider::Filter,
+    },
+    rules::{
+        failure::Failure,
+        launcher::Launch,
+        seen::{InstanceSeen, InstanceState},
+    },
+};
+
+pub type Reply<T> = Result<T, Failure>;
+
+#[async_trait(?Send)]
+pub trait Cloud {
+    /// Finds out whose account the credentials reach.
+    async fn connect(&self, login: &Login) -> Reply<(AccountId, Rc<dyn Ec2>)>;
+}
+
+/// Holds secrets, so it has no `Debug` and is never stored.
+#[derive(Clone, PartialEq)]
+pub struct Login {
+    pub region: Region,
+    pub credentials: Credentials,
+    /// URLs by service name.
+    pub endpoints: Labels,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Credentials {
+    DefaultChain,
+    Keys {
+        id: String,
+        secret: String,
+    },
+    /// An AWS credentials file with a `[default]` profile.
+    File(String),
+}
+
+/// One account's EC2 in one region. Nothing here retries or waits its turn.
+#[async_trait(?Send)]
+pub trait Ec2 {
+    /// One page, and the token for the next.
+    async fn describe(&self, query: &Query, page: Option<String>) -> Reply<(Vec<InstanceSeen>, Option<String>)>;
+    async fn run(&self, launch: &Launch, user_data: Option<&[u8]>) -> Reply<Vec<InstanceSeen>>;
+    async fn terminate(&self, ids: &[InstanceId]) -> Reply<Vec<(InstanceId, InstanceState)>>;
+    async fn tag(&self, id: &InstanceId, tags: &Labels) -> Reply<()>;
+    async fn images(&self, id: Option<&str>, filters: &[Filter]) -> Reply<Vec<Image>>;
+    async fn subnets(&self, filters: &[Filter]) -> Reply<Vec<String>>;
+    async fn security_groups(&self, filters: &[Filter]) -> Reply<Vec<String>>;
+    /// The DHCP `domain-name` values of a VPC; None if it has no option set.
+    async fn dhcp_domains(&self, vpc: &str) -> Reply<Option<Vec<String>>>;
+}
+
+#[derive(Clone, Debug)]
+pub enum Query {
+    /// Fails as a whole if any id is unknown.
+    Ids(Vec<InstanceId>),
+    Matching(Filter),
+}
+
+#[derive(Clone, Debug)]
+pub struct Image {
+    pub id: String,
+    /// RFC 3339, so it sorts as text.
+    pub created: String,
+    pub root_device: Option<String>,
+}

@@ -1,0 +1,187 @@
+//! A paced connection to EC2 for each set of credentials and region. Rotated credentials are picked up by themselves.
+
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc, time::Duration};
+
+use tokio::{sync::Mutex, time::Instant};
+
+use super::{
+    Cloud, Credentials, Ec2, Limits, Login, Query, Reply,
+    pacing::{Pace, Pacer},
+};
+use crate::{
+    api::ids::{AccountId, InstanceId, Region, SecretName},
+    cluster::Kube,
+    rules::{
+        failure::{Class, Failure},
+        seen::{InstanceSeen, Scope},
+    },
+};
+
+const REREAD_LOGIN: Duration = Duration::from_secs(10);
+const REREAD_DOMAINS: Duration = Duration::from_secs(600);
+
+type LoginKey = (Region, Option<SecretName>);
+/// A VPC's domain names if known, and when to read them again.
+type Domains = (Instant, Option<Vec<String>>);
+
+pub struct Sessions {
+    pub kube: Kube,
+    cloud: Rc<dyn Cloud>,
+    limits: Limits,
+    logins: RefCell<BTreeMap<LoginKey, Rc<Mutex<LoggedIn>>>>,
+    pacers: RefCell<BTreeMap<(AccountId, Region), Rc<Pacer>>>,
+}
+
+#[derive(Default)]
+struct LoggedIn {
+    current: Option<(Login, Rc<Session>)>,
+    /// The last attempt, so that a thousand waiting commands share one.
+    checked: Option<(Instant, Reply<Rc<Session>>)>,
+}
+
+pub struct Session {
+    pub account: AccountId,
+    pub ec2: Rc<dyn Ec2>,
+    pub pacer: Rc<Pacer>,
+    /// By VPC.
+    domains: Mutex<BTreeMap<String, Domains>>,
+}
+
+impl Sessions {
+    pub fn new(kube: Kube, cloud: Rc<dyn Cloud>, limits: Limits) -> Self {
+        Self { kube, cloud, limits, logins: RefCell::default(), pacers: RefCell::default() }
+    }
+
+    pub async fn get(&self, scope: &Scope) -> Reply<Rc<Session>> {
+        let slot = self.logins.borrow_mut().entry((scope.region.clone(), scope.secret.clone())).or_default().clone();
+        let mut slot = slot.lock().await;
+        if let Some((at, result)) = &slot.checked
+            && at.elapsed() < if result.is_ok() { REREAD_LOGIN } else { Duration::from_secs(1) }
+        {
+            return result.clone();
+        }
+        let result = Box::pin(self.refresh(scope, &mut slot.current)).await;
+        slot.checked = Some((Instant::now(), result.clone()));
+        result
+    }
+
+    /// For a command that must happen in one account or not at all.
+    pub async fn of_account(&self, scope: &Scope, account: &AccountId) -> Reply<Rc<Session>> {
+        let session = self.get(scope).await?;
+        let message = || format!("the credentials are now for account {}, not {account}", session.account);
+        if session.account == *account {
+            Ok(session)
+        } else {
+            Err(Failure::new(Class::Denied, "WrongAccount", message()))
+        }
+    }
+
+    async fn refresh(&self, scope: &Scope, current: &mut Option<(Login, Rc<Session>)>) -> Reply<Rc<Session>> {
+        let login = match (self.login(scope).await, &current) {
+            (Ok(login), Some((same, session))) if login == *same => return Ok(session.clone()),
+            // Trouble with the API server says nothing against the credentials that we have.
+            (Err(failure), Some((_, session))) if failure.class != Class::Denied => return Ok(session.clone()),
+            (login, _) => login.map_err(unsent)?,
+        };
+        let (account, ec2) = self.cloud.connect(&login).await.map_err(unsent)?;
+        let pacer = || Rc::new(Pacer::new(&self.limits));
+        let pacer =
+            self.pacers.borrow_mut().entry((account.clone(), scope.region.clone())).or_insert_with(pacer).clone();
+        let session = Rc::new(Session { account, ec2, pacer, domains: Mutex::default() });
+        *current = Some((login, session.clone()));
+        Ok(session)
+    }
+
+    async fn login(&self, scope: &Scope) -> Reply<Login> {
+        let (credentials, platform) =
+            futures::try_join!(self.credentials(scope.secret.as_ref()), self.kube.platform())?;
+        Ok(Login { region: scope.region.clone(), credentials, endpoints: platform.endpoints })
+    }
+
+    async fn credentials(&self, secret: Option<&SecretName>) -> Reply<Credentials> {
+        let Some(name) = secret else { return Ok(Credentials::DefaultChain) };
+        let secret = self.kube.secret(name).await?;
+        // `echo key | base64` leaves a newline in.
+        let text = |key: &str| {
+            secret.get(key).map(|bytes| String::from_utf8_lossy(bytes).trim().to_owned()).filter(|t| !t.is_empty())
+        };
+        match (text("credentials"), text("aws_access_key_id"), text("aws_secret_access_key")) {
+            (Some(file), ..) => Ok(Credentials::File(file)),
+            (None, Some(id), Some(secret)) => Ok(Credentials::Keys { id, secret }),
+            _ => Err(Failure::new(
+                Class::Denied,
+                "InvalidCredentialsSecret",
+                format!("Secret {name} needs the key credentials, or aws_access_key_id and aws_secret_access_key"),
+            )),
+        }
+    }
+}
+
+/// A failure on the way to a call: nothing was sent, and nothing was learnt of any earlier attempt.
+pub fn unsent(failure: Failure) -> Failure {
+    Failure { class: if failure.class == Class::Throttled { Class::Throttled } else { Class::Denied }, ..failure }
+}
+
+/// Makes the call when `pace` allows.
+pub async fn paced<T>(pace: &Pace, call: impl Future<Output = Reply<T>>) -> Reply<T> {
+    pace.take(1).await;
+    call.await.inspect_err(|failure| {
+        if failure.class == Class::Throttled {
+            pace.empty();
+        }
+    })
+}
+
+/// Splits `ids` into those that `failure` names and the rest. One bad id fails a whole call.
+pub fn blame(failure: &Failure, ids: Vec<InstanceId>) -> (Vec<InstanceId>, Vec<InstanceId>) {
+    let named: std::collections::BTreeSet<_> =
+        failure.message.split(|c: char| !c.is_alphanumeric() && c != '-').collect();
+    let alone = ids.len() == 1;
+    ids.into_iter().partition(|id| alone || named.contains(id.as_str()))
+}
+
+impl Session {
+    pub async fn read<T>(&self, call: impl Future<Output = Reply<T>>) -> Reply<T> {
+        paced(&self.pacer.describe_calls, call).await
+    }
+
+    /// Hands over each page as it comes. Pages can be empty and still not be the last.
+    pub async fn describe(&self, query: &Query, mut found: impl FnMut(Vec<InstanceSeen>)) -> Reply<()> {
+        let mut page = None;
+        loop {
+            let (instances, next) = self.read(self.ec2.describe(query, page)).await?;
+            found(self.with_domains(instances).await);
+            page = next.filter(|token| !token.is_empty());
+            if page.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    pub async fn with_domains(&self, mut instances: Vec<InstanceSeen>) -> Vec<InstanceSeen> {
+        let mut known = self.domains.lock().await;
+        for network in instances.iter_mut().map(|instance| &mut instance.network) {
+            let Some(vpc) = &network.vpc else { continue };
+            if known.get(vpc).is_none_or(|(until, _)| *until <= Instant::now()) {
+                let entry = match self.read(self.ec2.dhcp_domains(vpc)).await {
+                    Ok(values) => {
+                        (Instant::now() + REREAD_DOMAINS, Some(values.map(split_domains).unwrap_or_default()))
+                    }
+                    Err(failure) => {
+                        tracing::warn!("cannot read the DHCP options of {vpc}: {}", crate::text::plain(failure));
+                        (Instant::now() + REREAD_LOGIN, known.get(vpc).and_then(|(_, domains)| domains.clone()))
+                    }
+                };
+                known.insert(vpc.clone(), entry);
+            }
+            network.domains = known[vpc].1.clone();
+        }
+        instances
+    }
+}
+
+/// With no domain name in its option set, an instance goes by its bare host name.
+fn split_domains(values: Vec<String>) -> Vec<String> {
+    let domains: Vec<_> = values.iter().flat_map(|value| value.split_whitespace()).map(String::from).collect();
+    if domains.is_empty() { vec![String::new()] } else { domains }
+}

@@ -1,0 +1,112 @@
+//! The command line: a file for each command.
+
+mod demo;
+mod manifests;
+mod probes;
+mod query;
+mod run;
+mod sandbox;
+
+use std::{io::IsTerminal, path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use serde::Serialize;
+use tracing_subscriber::EnvFilter;
+
+pub use self::manifests::crds;
+use crate::{settings::Settings, text::plain};
+
+/// Runs a Kubernetes cluster's EC2 machines, with every decision on the record.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[derive(clap::Args, Serialize)]
+#[command(next_help_heading = "Settings")]
+struct Flags {
+    /// A settings file, like config/machinist.toml
+    #[arg(long, global = true, env = "MACHINIST_CONFIG", value_name = "FILE")]
+    #[serde(skip)]
+    config: Option<PathBuf>,
+    /// The folder that holds the journal [default: ~/.local/state/machinist]
+    #[arg(long, global = true, value_name = "FOLDER")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    data_dir: Option<PathBuf>,
+    /// The namespace of the Machines [default: openshift-machine-api]
+    #[arg(long, short, global = true)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<String>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the daemon
+    Run(run::Args),
+    #[command(flatten)]
+    Query(query::Command),
+    /// Play known incidents on a simulated cluster and EC2, and leave a journal to query
+    Demo,
+    /// Serve a simulated EC2 and play its kubelets in a throw-away cluster
+    Sandbox(sandbox::Args),
+    /// Print the CustomResourceDefinitions, for plain Kubernetes
+    Manifests,
+}
+
+pub fn main() -> ExitCode {
+    match dispatch(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever read our output has had enough, as `head` does.
+        Err(error)
+            if error.downcast_ref::<std::io::Error>().is_some_and(|io| io.kind() == std::io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("machinist: {}", format!("{error:#}").lines().map(plain).collect::<Vec<_>>().join("\n"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn dispatch(Cli { command, flags }: Cli) -> Result<()> {
+    let settings = Settings::load(flags.config.as_deref(), &flags)?;
+    match command {
+        Command::Run(args) => run::run(args, settings),
+        Command::Query(command) => command.run(&settings),
+        Command::Demo => demo::run(&settings),
+        Command::Sandbox(args) => sandbox::run(args, &settings),
+        Command::Manifests => manifests::run(),
+    }
+}
+
+/// For the commands that keep running.
+fn start_logging() {
+    let wanted = EnvFilter::try_from_default_env()
+        .unwrap_or_else(|_| EnvFilter::new("warn,machinist=info,kube_client=off,aws_config=off"));
+    // At these levels the libraries print requests and replies, and so Secrets and user data.
+    let discreet = tracing_subscriber::filter::filter_fn(|meta| {
+        meta.target().starts_with("machinist") || *meta.level() <= tracing::Level::INFO
+    });
+    let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    use tracing_subscriber::prelude::*;
+    let output = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).with_ansi(colour);
+    tracing_subscriber::registry().with(wanted).with(discreet).with(output).init();
+}
+
+/// Listens from now on. The future ends at SIGTERM or SIGINT.
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}

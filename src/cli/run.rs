@@ -1,0 +1,70 @@
+//! `machinist run`: the turn loop and deciding actors on this thread, and all I/O on another.
+
+use std::{net::SocketAddr, rc::Rc};
+
+use actix::{Arbiter, System};
+use anyhow::{Context, Result, ensure};
+use tokio::sync::{oneshot, watch};
+
+use crate::{
+    actors::{Clock, Executors, Turns},
+    api::ids::Digest,
+    aws::Aws,
+    cluster::Kube,
+    journal::Journal,
+    rules::event::Start,
+    settings::Settings,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to serve /healthz and /readyz [default: 127.0.0.1:9440]
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<SocketAddr>,
+}
+
+pub fn run(args: Args, settings: Settings) -> Result<()> {
+    super::start_logging();
+    // An actor that panics dies in silence. Starting again from the journal is the one way to recover.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::exit(70);
+    }));
+    let settings = Settings { listen: args.listen.unwrap_or(settings.listen), ..settings };
+    System::new().block_on(serve(settings))
+}
+
+async fn serve(settings: Settings) -> Result<()> {
+    let mut stop = Box::pin(super::stop_signal()?);
+    let (ready, readiness) = watch::channel(false);
+    super::probes::serve(settings.listen, readiness)?;
+
+    let io = Arbiter::new();
+    let namespace = settings.namespace.clone();
+    let kube = on(&io, async move || Kube::connect(&namespace).await).await??;
+    let folder = settings.folder();
+    ensure!(
+        !folder.demo_marker().exists(),
+        "{folder} is the demo's, and the next demo would erase it; choose another --data-dir"
+    );
+    let (mut journal, state) = tokio::select! {
+        opened = Journal::open(&folder) => opened?,
+        () = &mut stop => return Ok(()),
+    };
+    journal.serve()?;
+    tracing::info!("managing namespace {}; the journal in {folder} is at record {}", settings.namespace, state.seq);
+
+    let start = Start::new(&settings.namespace, settings.rules, Digest::of(&fastrand::u128(..)));
+    let connect = |inbox| on(&io, async move || Executors::start(kube, Rc::new(Aws::default()), settings.ec2, inbox));
+    Turns::start((journal, state), start, Clock::System, connect).await?.run(stop, ready).await?;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+/// Runs `work` on another thread.
+async fn on<T: Send + 'static>(thread: &Arbiter, work: impl AsyncFnOnce() -> T + Send + 'static) -> Result<T> {
+    let (sender, result) = oneshot::channel();
+    thread.spawn_fn(move || drop(actix::spawn(async move { sender.send(work().await).is_ok() })));
+    result.await.context("the I/O thread has stopped")
+}

@@ -1,0 +1,79 @@
+//! Kubernetes Events for the decisions that people look for in `kubectl describe`, under the stock reasons.
+
+use serde_json::json;
+
+use super::{Kube, Resource};
+use crate::{
+    actors::Order,
+    api::{ids::Uid, keys, time::WallTime},
+    rules::{
+        action::{Action, Verb},
+        failure::Failure,
+        reason::Reason,
+        record::{ActorId, Seq},
+    },
+};
+
+pub struct Announcement {
+    kind: &'static str,
+    name: String,
+    uid: Uid,
+    warning: bool,
+    reason: &'static str,
+    message: String,
+    seq: Seq,
+    time: WallTime,
+}
+
+impl Announcement {
+    pub fn of(order: &Order) -> Option<Self> {
+        let decision = &order.decision;
+        let (kind, name, uid) = match &decision.actor {
+            ActorId::Machine(name) => ("Machine", name.to_string(), order.uids.machine.clone()?),
+            ActorId::Set(name) => ("MachineSet", name.to_string(), order.uids.set.clone()?),
+            ActorId::Launcher => return None,
+        };
+        let (warning, reason) = match (&decision.action, &decision.reason) {
+            (Action::Claim(_), Reason::Launched(_)) => (false, "Create"),
+            (Action::Terminate { .. }, _) => (false, "Delete"),
+            (Action::Fail, Reason::LaunchRejected(_)) => (true, "FailedCreate"),
+            (Action::Fail, _) => (true, "InstanceLost"),
+            (Action::Requeue { .. }, why) => match why {
+                Reason::InvalidSelector(_) | Reason::MachinesMissSelector { .. } => (true, "ReconcileError"),
+                Reason::CommandFailed { .. } if kind == "MachineSet" => (true, "ReconcileError"),
+                Reason::InvalidProviderSpec(_) | Reason::NoClusterLabel => (true, "FailedValidate"),
+                Reason::LaunchPostponed(_) => (true, "FailedCreate"),
+                Reason::CommandFailed { verb: Verb::AddFinalizer | Verb::Claim, .. } => (true, "FailedUpdate"),
+                Reason::CommandFailed { .. } => (true, "FailedDelete"),
+                Reason::Ec2Unreadable(_) | Reason::WrongAccount { .. } | Reason::ForeignInstance => {
+                    (true, "FailedUpdate")
+                }
+                Reason::InstanceStopped(_) => (true, "InstanceStopped"),
+                Reason::HookPresent { .. } => (false, "DrainBlocked"),
+                Reason::EvictionRefused { .. } | Reason::ControlPlaneBusy(_) => (false, "DrainRequeued"),
+                _ => return None,
+            },
+            _ => return None,
+        };
+        let instance = decision.subject.instance.as_ref().map(|id| format!(" {id}")).unwrap_or_default();
+        let message = match decision.action.verb() {
+            Verb::Requeue | Verb::Fail => decision.reason.to_string(),
+            verb => format!("{verb}{instance}: {}", decision.reason),
+        };
+        Some(Self { kind, name, uid, warning, reason, message, seq: order.seq, time: order.time.whole_seconds() })
+    }
+
+    pub async fn post(self, kube: &Kube) -> Result<(), Failure> {
+        let Self { kind, name, uid, warning, reason, message, seq, time } = self;
+        let event = json!({
+            "metadata": {"name": format!("{uid}.{:x}.{:x}", time.0, seq.0)},
+            "involvedObject": {"apiVersion": keys::API_VERSION, "kind": kind, "namespace": kube.namespace, "name": name, "uid": uid},
+            "type": if warning { "Warning" } else { "Normal" },
+            "reason": reason,
+            "message": format!("{message} (record {seq})"),
+            "source": {"component": "machinist"},
+            "firstTimestamp": time, "lastTimestamp": time, "count": 1,
+        });
+        kube.create(&Resource::EVENTS, &event).await.map(drop)
+    }
+}

@@ -1,0 +1,236 @@
+//! A thin client over untyped objects, so that one odd object never stops a watch or a list.
+
+use std::{borrow::Cow, collections::BTreeMap, time::Duration};
+
+use http::Method;
+use kube::{Api, api::ObjectMeta, core::DynamicResourceScope};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use crate::rules::failure::{Class, Failure};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+const PAGE: &str = "500";
+
+/// A kind of object, and the namespace that it is looked for in unless that is machinist's.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Resource {
+    pub api_version: Cow<'static, str>,
+    pub plural: Cow<'static, str>,
+    pub namespace: Namespace,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Namespace {
+    Ours,
+    Named(String),
+    /// Cluster-scoped, or all namespaces.
+    None,
+}
+
+impl Resource {
+    pub const MACHINES: Self = Self::ours(crate::api::keys::API_VERSION, "machines");
+    pub const SETS: Self = Self::ours(crate::api::keys::API_VERSION, "machinesets");
+    pub const SECRETS: Self = Self::ours("v1", "secrets");
+    pub const CONFIG_MAPS: Self = Self::ours("v1", "configmaps");
+    pub const EVENTS: Self = Self::ours("v1", "events");
+    pub const NODES: Self = Self::global("v1", "nodes");
+    pub const PODS: Self = Self::global("v1", "pods");
+    pub const INFRASTRUCTURES: Self = Self::global("config.openshift.io/v1", "infrastructures");
+
+    pub const fn ours(api_version: &'static str, plural: &'static str) -> Self {
+        Self { api_version: Cow::Borrowed(api_version), plural: Cow::Borrowed(plural), namespace: Namespace::Ours }
+    }
+
+    pub const fn global(api_version: &'static str, plural: &'static str) -> Self {
+        Self { api_version: Cow::Borrowed(api_version), plural: Cow::Borrowed(plural), namespace: Namespace::None }
+    }
+
+    pub fn within(self, namespace: &str) -> Self {
+        Self { namespace: Namespace::Named(namespace.into()), ..self }
+    }
+}
+
+/// Any object, with only its metadata decoded.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Raw {
+    pub metadata: ObjectMeta,
+    pub spec: Value,
+    pub status: Value,
+    pub data: BTreeMap<String, String>,
+}
+
+impl Raw {
+    pub fn name(&self) -> &str {
+        self.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    pub fn uid(&self) -> crate::api::ids::Uid {
+        self.metadata.uid.as_deref().unwrap_or_default().into()
+    }
+}
+
+impl kube::Resource for Raw {
+    type DynamicType = Resource;
+    type Scope = DynamicResourceScope;
+
+    fn kind(resource: &Resource) -> Cow<'_, str> {
+        Self::plural(resource)
+    }
+
+    fn group(resource: &Resource) -> Cow<'_, str> {
+        resource.api_version.rsplit_once('/').map_or("", |(group, _)| group).into()
+    }
+
+    fn version(resource: &Resource) -> Cow<'_, str> {
+        resource.api_version.rsplit('/').next().unwrap_or_default().into()
+    }
+
+    fn plural(resource: &Resource) -> Cow<'_, str> {
+        Cow::Borrowed(&resource.plural)
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}
+
+#[derive(Clone)]
+pub struct Kube {
+    client: kube::Client,
+    pub namespace: String,
+    /// The field manager that our writes are credited to.
+    manager: String,
+}
+
+impl Kube {
+    pub fn new(client: kube::Client, namespace: &str) -> Self {
+        Self { client, namespace: namespace.into(), manager: "machinist".into() }
+    }
+
+    /// Finds the cluster as kubectl does, or else from inside a pod.
+    pub async fn connect(namespace: &str) -> anyhow::Result<Self> {
+        let config = kube::Config::infer()
+            .await
+            .map_err(|error| anyhow::anyhow!("no cluster found; set KUBECONFIG: {error}"))?;
+        Self::with_config(config, namespace)
+    }
+
+    pub fn with_config(mut config: kube::Config, namespace: &str) -> anyhow::Result<Self> {
+        // Each retry is a decision of ours, and a refused eviction (429) is an answer.
+        config.default_retry = false;
+        Ok(Self::new(config.try_into()?, namespace))
+    }
+
+    pub fn acting_as(&self, manager: &str) -> Self {
+        Self { manager: manager.into(), ..self.clone() }
+    }
+
+    fn namespace_of<'a>(&'a self, resource: &'a Resource) -> Option<&'a str> {
+        match &resource.namespace {
+            Namespace::Ours => Some(&self.namespace),
+            Namespace::Named(name) => Some(name),
+            Namespace::None => None,
+        }
+    }
+
+    pub fn api(&self, resource: &Resource) -> Api<Raw> {
+        match self.namespace_of(resource) {
+            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, resource),
+            None => Api::all_with(self.client.clone(), resource),
+        }
+    }
+
+    /// `path` is a name and perhaps a subresource. Names can come from users' text, so each is escaped.
+    pub async fn request<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        resource: &Resource,
+        path: &[&str],
+        query: &[(&str, &str)],
+        body: Option<&Value>,
+    ) -> kube::Result<T> {
+        let mut url = <Raw as kube::Resource>::url_path(resource, self.namespace_of(resource));
+        for part in path {
+            url.push('/');
+            url.extend(form_urlencoded::byte_serialize(part.as_bytes()));
+        }
+        let manager = matches!(method, Method::POST | Method::PATCH).then_some(("fieldManager", self.manager.as_str()));
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).extend_pairs(manager).finish();
+        let content = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let request =
+            http::Request::builder().method(method).uri(format!("{url}?{query}")).header("content-type", content);
+        let request = request.body(body.map(|body| body.to_string().into()).unwrap_or_default());
+        let reply = tokio::time::timeout(TIMEOUT, self.client.request(request.map_err(kube::Error::HttpError)?)).await;
+        reply.map_err(|elapsed| kube::Error::Service(elapsed.into()))?
+    }
+
+    pub async fn get(&self, resource: &Resource, name: &str) -> Result<Option<Raw>, Failure> {
+        found(self.request(Method::GET, resource, &[name], &[], None).await)
+    }
+
+    /// A consistent read, a page at a time.
+    pub async fn list<T>(
+        &self,
+        resource: &Resource,
+        selector: &[(&str, &str)],
+        mut keep: impl FnMut(Raw) -> Option<T>,
+    ) -> Result<Vec<T>, Failure> {
+        let (mut kept, mut next) = (Vec::new(), String::new());
+        loop {
+            let query = [selector, &[("limit", PAGE), ("continue", &next)]].concat();
+            let page: kube::core::ObjectList<Raw> = self.request(Method::GET, resource, &[], &query, None).await?;
+            kept.extend(page.items.into_iter().filter_map(&mut keep));
+            next = page.metadata.continue_.unwrap_or_default();
+            if next.is_empty() {
+                return Ok(kept);
+            }
+        }
+    }
+
+    pub async fn create(&self, resource: &Resource, object: &Value) -> Result<Raw, Failure> {
+        Ok(self.request(Method::POST, resource, &[], &[], Some(object)).await?)
+    }
+
+    /// A JSON merge patch. None if the object is gone.
+    pub async fn patch(&self, resource: &Resource, path: &[&str], patch: &Value) -> Result<Option<Raw>, Failure> {
+        found(self.request(Method::PATCH, resource, path, &[], Some(patch)).await)
+    }
+
+    pub async fn delete(&self, resource: &Resource, name: &str, options: &Value) -> Result<Option<Raw>, Failure> {
+        found(self.request(Method::DELETE, resource, &[name], &[], Some(options)).await)
+    }
+}
+
+fn found<T>(reply: kube::Result<T>) -> Result<Option<T>, Failure> {
+    match reply {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+        reply => Ok(Some(reply?)),
+    }
+}
+
+impl From<kube::Error> for Failure {
+    fn from(error: kube::Error) -> Self {
+        let kube::Error::Api(status) = error else {
+            return Self::new(Class::Unknown, "ApiServerUnreachable", format!("{:#}", anyhow::Error::from(error)));
+        };
+        let class = match status.code {
+            401 | 403 => Class::Denied,
+            429 => Class::Throttled,
+            400..500 => Class::Refused,
+            _ => Class::Unknown,
+        };
+        let code = match status.code {
+            // A kind that is not served gets a plain-text 404, with no reason.
+            404 => "NotFound".into(),
+            code if status.reason.is_empty() => format!("Http{code}"),
+            _ => status.reason,
+        };
+        Self::new(class, code, status.message)
+    }
+}

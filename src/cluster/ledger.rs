@@ -1,0 +1,40 @@
+//! The ConfigMap that holds the open launches, one key each, so that they outlive the data folder.
+
+use serde_json::{Map, Value, json};
+
+use super::{Kube, Raw, Resource};
+use crate::{
+    actors::Input,
+    api::ids::Token,
+    rules::{
+        failure::{Class, Failure},
+        launcher::Launch,
+    },
+};
+
+const NAME: &str = "machinist-launches";
+
+pub async fn read(kube: &Kube) -> Result<Input, Failure> {
+    contents(kube.get(&Resource::CONFIG_MAPS, NAME).await?.unwrap_or_default())
+}
+
+/// Succeeds only on the version that was decided on, so of two daemons only one can open a launch.
+pub async fn write(kube: &Kube, version: Option<&str>, open: &[Launch], close: &[Token]) -> Result<Input, Failure> {
+    let opened = open.iter().map(|launch| (launch.token.to_string(), json!(launch).to_string().into()));
+    let data: Map<_, _> = opened.chain(close.iter().map(|token| (token.to_string(), Value::Null))).collect();
+    let change = json!({"metadata": {"name": NAME, "resourceVersion": version}, "data": data});
+    let written = match version {
+        Some(_) => kube.patch(&Resource::CONFIG_MAPS, &[NAME], &change).await?,
+        None => Some(kube.create(&Resource::CONFIG_MAPS, &change).await?),
+    };
+    contents(written.ok_or_else(|| Failure::new(Class::Refused, "NotFound", format!("ConfigMap {NAME} was deleted")))?)
+}
+
+fn contents(map: Raw) -> Result<Input, Failure> {
+    let launch = |(key, text): (&String, &String)| {
+        let unreadable = |error| format!("key {key} of ConfigMap {NAME} is not a launch: {error}");
+        serde_json::from_str(text).map_err(|error| Failure::new(Class::Refused, "LedgerUnreadable", unreadable(error)))
+    };
+    let launches = map.data.iter().map(launch).collect::<Result<_, _>>()?;
+    Ok(Input::Ledger { version: map.metadata.resource_version, launches })
+}

@@ -1,0 +1,63 @@
+//! The fleet as the record has it, and what each waiting thing waits for.
+
+use serde::Serialize;
+
+use crate::{
+    api::{ids::*, machine::Phase, time::WallTime},
+    rules::{
+        record::{ActorId, Seq},
+        seen::InstanceState,
+        state::State,
+    },
+};
+
+#[derive(Debug, Serialize)]
+pub struct Fleet {
+    pub seq: Seq,
+    pub time: WallTime,
+    pub sets: Vec<SetRow>,
+    pub machines: Vec<MachineRow>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct SetRow {
+    pub name: SetName,
+    pub desired: u32,
+    pub current: i32,
+    pub ready: i32,
+    pub waiting: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct MachineRow {
+    pub name: MachineName,
+    pub phase: Option<Phase>,
+    pub node: Option<NodeName>,
+    pub instance: Option<InstanceId>,
+    pub state: Option<InstanceState>,
+    pub waiting: Option<String>,
+}
+
+pub fn fleet(state: &State) -> Fleet {
+    let facts = &state.facts;
+    let waiting = |actor| Some(state.actors.get(&actor)?.errands.waiting.as_ref()?.reason.to_string());
+    let sets = facts.sets.values().map(|set| SetRow {
+        name: set.seen.name.clone(),
+        desired: set.seen.replicas,
+        current: set.seen.status.replicas,
+        ready: set.seen.status.ready_replicas,
+        waiting: waiting(ActorId::Set(set.seen.name.clone())),
+    });
+    let machines = facts.machines.values().map(|machine| {
+        let (seen, subject) = (&machine.seen, facts.subject(&machine.seen));
+        MachineRow {
+            name: seen.name.clone(),
+            phase: if seen.deleted.is_some() { Some(Phase::Deleting) } else { seen.status.phase },
+            node: subject.node,
+            state: subject.instance.as_ref().and_then(|id| facts.instances.get(id)).map(|instance| instance.state),
+            instance: subject.instance,
+            waiting: waiting(ActorId::Machine(seen.name.clone())).or(seen.status.error_message.clone()),
+        }
+    });
+    Fleet { seq: state.seq, time: state.stamp.time, sets: sets.collect(), machines: machines.collect() }
+}

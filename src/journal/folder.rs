@@ -1,0 +1,178 @@
+//! The data folder: what it holds, who may open it, and how a store is checked without being changed.
+
+use std::{
+    fs::{self, DirBuilder, File, TryLockError},
+    io::ErrorKind,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use tempfile::TempDir;
+
+use super::Store;
+use crate::{migrations::FORMAT, rules::record::Seq};
+
+#[derive(Clone, Debug, derive_more::Display)]
+#[display("{}", _0.display())]
+pub struct Folder(PathBuf);
+
+/// A private copy of a store, which goes when this does.
+pub struct Replica {
+    pub store: Store,
+    _folder: TempDir,
+}
+
+impl Folder {
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self(path.into())
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub(super) fn sled(&self) -> PathBuf {
+        self.0.join("sled")
+    }
+
+    pub(super) fn socket(&self) -> PathBuf {
+        self.0.join("query.sock")
+    }
+
+    /// Holds the number of the last record committed. sled drops a damaged end in silence; this shows that it did.
+    pub(super) fn witness(&self) -> PathBuf {
+        self.0.join("HEAD")
+    }
+
+    pub fn has_journal(&self) -> bool {
+        self.0.join("FORMAT").exists() || self.witness().exists()
+    }
+
+    /// The demo keeps its journal apart, so that it can never be mixed with a real one.
+    pub fn demo(&self) -> Self {
+        Self(self.0.join("demo"))
+    }
+
+    /// Present in a folder that the demo made.
+    pub fn demo_marker(&self) -> PathBuf {
+        self.0.join("DEMO")
+    }
+
+    pub fn create(&self) -> Result<()> {
+        let create = DirBuilder::new().recursive(true).mode(0o700).create(&self.0);
+        create.with_context(|| format!("cannot create the data folder {self}"))
+    }
+
+    /// Keeps others out for as long as the file is open. None if someone else has the folder.
+    pub(super) fn lock(&self) -> Result<Option<File>> {
+        self.create()?;
+        self.try_lock(File::try_lock)
+    }
+
+    pub(super) fn lock_shared(&self) -> Result<Option<File>> {
+        self.try_lock(File::try_lock_shared)
+    }
+
+    fn try_lock(&self, lock: fn(&File) -> Result<(), TryLockError>) -> Result<Option<File>> {
+        let folder = File::open(&self.0).with_context(|| format!("cannot open the data folder {self}"))?;
+        match lock(&folder) {
+            Ok(()) => Ok(Some(folder)),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("cannot lock {self}")),
+        }
+    }
+
+    /// 0 for a folder with no journal yet.
+    pub(super) fn format(&self) -> Result<u32> {
+        if !self.has_journal() {
+            return Ok(0);
+        }
+        let read = || anyhow::Ok(fs::read_to_string(self.0.join("FORMAT"))?.trim().parse()?);
+        let format = read().context("its FORMAT file cannot be read").map_err(|error| self.damaged(error))?;
+        if format > FORMAT {
+            bail!(
+                "the journal in {self} has format {format}, and this machinist reads up to format {FORMAT}; \
+                 use the newer machinist that wrote it. Nothing was changed"
+            );
+        }
+        Ok(format)
+    }
+
+    pub(super) fn set_format(&self, format: u32) -> Result<()> {
+        File::open(self.sled())?.sync_all()?;
+        let draft = self.0.join("FORMAT.new");
+        fs::write(&draft, format!("{format}\n"))?;
+        File::open(&draft)?.sync_all()?;
+        fs::rename(draft, self.0.join("FORMAT"))?;
+        Ok(File::open(&self.0)?.sync_all()?)
+    }
+
+    /// Opens a copy of the store, made in `scratch`. Opening lets sled erase all that follows a damaged spot, so the
+    /// store itself is opened only after a copy has proved whole.
+    pub(super) fn replica(&self, scratch: &Path) -> Result<Replica> {
+        let folder = tempfile::Builder::new().prefix(Self::SCRATCH).tempdir_in(scratch)?;
+        ensure!(self.sled().join("db").exists(), self.damaged(anyhow!("sled/db is missing")));
+        copy_tree(&self.sled(), folder.path())
+            .with_context(|| format!("cannot copy the journal in {self} to {} to read it", scratch.display()))?;
+        let store = Store::open(folder.path()).map_err(|error| self.damaged(error))?;
+        Ok(Replica { store, _folder: folder })
+    }
+
+    const SCRATCH: &str = "machinist-copy-";
+
+    /// Removes the copy that a killed start left behind.
+    pub(super) fn sweep(&self) -> Result<()> {
+        for entry in fs::read_dir(&self.0)?.flatten() {
+            if entry.file_name().to_string_lossy().starts_with(Self::SCRATCH) {
+                fs::remove_dir_all(entry.path())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if the store ends before a record that is known to have been committed.
+    pub(super) fn check_length(&self, store: &Store) -> Result<()> {
+        let committed = match fs::read_to_string(self.witness()) {
+            Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
+            read => read?,
+        };
+        // The witness is not synced, so a power cut can leave it empty or behind, though never ahead.
+        let (committed, head) = (Seq(committed.trim().parse().unwrap_or(0)), store.head()?.seq);
+        ensure!(head >= committed, "it can be read up to record {head}, but {committed} was committed");
+        Ok(())
+    }
+
+    pub(super) fn damaged(&self, cause: anyhow::Error) -> anyhow::Error {
+        if is_disk_full(&cause) {
+            return cause;
+        }
+        anyhow!(
+            "the journal in {self} is damaged: {cause:#}. Nothing was changed. \
+             The fleet does not depend on it: to carry on, move the folder aside and start again"
+        )
+    }
+}
+
+pub(super) fn is_disk_full(error: &anyhow::Error) -> bool {
+    error.chain().any(|cause| {
+        let sled = cause.downcast_ref().and_then(|error| if let sled::Error::Io(io) = error { Some(io) } else { None });
+        let io: Option<&std::io::Error> = sled.or(cause.downcast_ref());
+        io.is_some_and(|io| matches!(io.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
+    })
+}
+
+fn copy_tree(from: &Path, to: &Path) -> std::io::Result<()> {
+    fs::create_dir_all(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let target = to.join(entry.file_name());
+        if entry.file_type()?.is_dir() {
+            copy_tree(&entry.path(), &target)?;
+        } else {
+            // Not `fs::copy`, which would carry over the permissions of a read-only folder.
+            std::io::copy(&mut File::open(entry.path())?, &mut File::create(target)?)?;
+        }
+    }
+    Ok(())
+}

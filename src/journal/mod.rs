@@ -1,0 +1,34 @@
+//! The log on disk: hash-chained records in compressed blocks, and saved states to start from.
+
+mod block;
+mod export;
+mod folder;
+mod reader;
+mod socket;
+mod store;
+mod writer;
+
+pub use self::{
+    block::{Hash, Link},
+    export::export,
+    folder::Folder,
+    reader::History,
+    store::{Store, Write},
+    writer::Journal,
+};
+
+fn encode(value: &impl serde::Serialize) -> Vec<u8> {
+    bincode::serde::encode_to_vec(value, bincode::config::standard()).expect("our types encode")
+}
+
+/// Returns the value and the number of bytes that it took.
+fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> anyhow::Result<(T, usize)> {
+    Ok(bincode::serde::decode_from_slice(bytes, bincode::config::standard())?)
+}
+
+/// With a checksum, so that damaged bytes are refused before bincode reads a length from them.
+fn compress(bytes: &[u8]) -> anyhow::Result<Vec<u8>> {
+    let mut compressor = zstd::bulk::Compressor::new(1)?;
+    compressor.include_checksum(true)?;
+    Ok(compressor.compress(bytes)?)
+}

@@ -1,0 +1,130 @@
+//! Appends turns. When `commit` returns, the whole turn is on disk; if it fails, none of it is.
+
+use std::{fs::File, os::unix::fs::FileExt, time::Duration};
+
+use anyhow::Result;
+
+use super::{
+    Folder, History, Link, Store, Write,
+    block::Run,
+    folder::is_disk_full,
+    socket::{self, Server},
+};
+use crate::{
+    migrations,
+    rules::{
+        record::{Record, Seq},
+        state::State,
+    },
+};
+
+pub struct Journal {
+    /// Records that are on disk in small blocks, one a turn, and will be rewritten as one full block.
+    tail: Run,
+    small_blocks: Vec<Seq>,
+    pub saved: Seq,
+    witness: File,
+    folder: Folder,
+    server: Option<Server>,
+    store: Store,
+    _lock: File,
+}
+
+impl Journal {
+    /// Opens or creates the journal, and returns it with the state after its last record.
+    /// Waits while another process has the folder or the disk is full.
+    pub async fn open(folder: &Folder) -> Result<(Self, State)> {
+        let mut told = None;
+        loop {
+            let obstacle = match Self::try_open(folder) {
+                Ok(Some(opened)) => return Ok(opened),
+                Ok(None) => "another process has it",
+                Err(error) if is_disk_full(&error) => "its disk is full",
+                Err(error) => return Err(error),
+            };
+            if told.replace(obstacle) != Some(obstacle) {
+                tracing::warn!("waiting for the data folder {folder}: {obstacle}");
+            }
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+    }
+
+    fn try_open(folder: &Folder) -> Result<Option<(Self, State)>> {
+        let Some(lock) = folder.lock()? else { return Ok(None) };
+        let format = folder.format()?;
+        folder.sweep()?;
+        let (mut state, mut saved) = Default::default();
+        if format > 0 {
+            let copy = folder.replica(folder.path())?;
+            let recover = || {
+                migrations::run(migrations::STEPS, &copy.store, format, |_| Ok(()))?;
+                folder.check_length(&copy.store)?;
+                let saved = copy.store.checkpoint(Seq(u64::MAX))?.map(|checkpoint| checkpoint.link.seq);
+                anyhow::Ok((History::of(copy.store.clone())?.latest()?, saved.unwrap_or_default()))
+            };
+            (state, saved) = recover().map_err(|error| folder.damaged(error))?;
+        }
+        let store = Store::open(&folder.sled())?;
+        migrations::run(migrations::STEPS, &store, format, |format| folder.set_format(format))?;
+        let witness = File::options().create(true).write(true).truncate(false).open(folder.witness())?;
+        let (tail, folder) = (Run::after(store.head()?), folder.clone());
+        Ok(Some((
+            Self { tail, small_blocks: Vec::new(), saved, witness, folder, server: None, store, _lock: lock },
+            state,
+        )))
+    }
+
+    /// Lets other processes read the journal for as long as it is open.
+    pub fn serve(&mut self) -> Result<()> {
+        self.server = Some(socket::serve(&self.folder, self.store.clone())?);
+        Ok(())
+    }
+
+    pub fn head(&self) -> Link {
+        self.tail.last
+    }
+
+    /// After an error the journal must be opened anew.
+    pub fn commit(&mut self, turn: &[Record]) -> Result<()> {
+        let mut write = Write::default();
+        let mut unwritten = self.tail.mark();
+        for record in turn {
+            self.tail.push(record);
+            if self.tail.is_full() {
+                self.merge_tail(&mut write)?;
+                unwritten = self.tail.mark();
+            }
+        }
+        if !self.tail.is_empty() {
+            let small = self.tail.block_since(unwritten)?;
+            if small.is_one_piece() {
+                write.block(&small);
+                self.small_blocks.push(small.before.seq.next());
+            } else {
+                self.merge_tail(&mut write)?;
+            }
+        }
+        write.head(&self.head());
+        self.store.commit(write)?;
+        Ok(self.witness.write_all_at(format!("{:020}\n", self.head().seq.0).as_bytes(), 0)?)
+    }
+
+    fn merge_tail(&mut self, write: &mut Write) -> Result<()> {
+        self.small_blocks.drain(..).for_each(|first| write.forget_block(first));
+        write.block(&self.tail.block()?);
+        self.tail = Run::after(self.tail.last);
+        Ok(())
+    }
+
+    /// Saves the state after the last record, so that the next start need not fold the log again.
+    pub fn save(&mut self, state: &State) -> Result<()> {
+        assert_eq!(state.seq, self.head().seq, "the state reflects the whole log");
+        let mut write = Write::default();
+        if !self.tail.is_empty() {
+            self.merge_tail(&mut write)?;
+        }
+        write.checkpoint(self.head(), state)?;
+        self.saved = state.seq;
+        self.store.commit(write)
+    }
+}

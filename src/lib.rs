@@ -1,0 +1,17 @@
+//! machinist runs a Kubernetes cluster's EC2 machines and keeps every decision on the record.
+//!
+//! `docs/architecture.md` explains how the parts fit.
+
+pub mod actors;
+pub mod api;
+pub mod aws;
+pub mod cli;
+pub mod cluster;
+pub mod history;
+pub mod journal;
+#[path = "../migrations/mod.rs"]
+pub mod migrations;
+pub mod rules;
+pub mod settings;
+pub mod sim;
+pub mod text;

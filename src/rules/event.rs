@@ -1,0 +1,178 @@
+//! What machinist learns: changes in the cluster and in EC2, and how its own commands ended.
+
+use derive_more::Display;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    failure::Failure,
+    launcher::{Launch, Resolved},
+    policy::Policy,
+    record::{ActorId, Seq},
+    seen::*,
+};
+use crate::api::ids::*;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    Started(Box<Start>),
+    /// This kind has been listed in full since the start. Nothing is decided until every kind has.
+    Synced(Kind),
+    Machine(Box<MachineSeen>),
+    Set(Box<SetSeen>),
+    Node(Box<NodeSeen>),
+    Gone(Object),
+    Infrastructure(Infrastructure),
+    /// The open launches kept in the cluster have changed.
+    Ledger {
+        version: Option<String>,
+        opened: Vec<Launch>,
+        closed: Vec<Token>,
+    },
+    /// Whose account a scope's credentials reach, or why they reach none.
+    Access {
+        scope: Scope,
+        account: Result<AccountId, Failure>,
+    },
+    /// These credentials may tag an instance only as they launch it.
+    TaggingDenied(Scope),
+    Instance(Box<InstanceSeen>),
+    /// Asked for by id in this account, and not there.
+    InstanceAbsent {
+        id: InstanceId,
+        account: AccountId,
+    },
+    /// An instance that no Machine claims is no longer listed.
+    InstanceUnlisted(InstanceId),
+    Outcome {
+        actor: ActorId,
+        of: Seq,
+        outcome: Outcome,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Start {
+    pub version: String,
+    pub rules: u32,
+    /// Names, tokens and jitter derive from this.
+    pub seed: Digest,
+    pub namespace: String,
+    pub policy: Policy,
+}
+
+impl Start {
+    pub fn new(namespace: &str, policy: Policy, seed: Digest) -> Self {
+        Self {
+            version: env!("CARGO_PKG_VERSION").into(),
+            rules: super::VERSION,
+            seed,
+            namespace: namespace.into(),
+            policy,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::EnumCount)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Machines,
+    Sets,
+    Nodes,
+    Infrastructure,
+    Ledger,
+}
+
+/// A watched object.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
+#[serde(rename_all = "snake_case")]
+pub enum Object {
+    #[display("machine {_0}")]
+    Machine(MachineName),
+    #[display("set {_0}")]
+    Set(SetName),
+    #[display("node {_0}")]
+    Node(NodeName),
+}
+
+impl Object {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Machine(name) => name.as_str(),
+            Self::Set(name) => name.as_str(),
+            Self::Node(name) => name.as_str(),
+        }
+    }
+
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Machine(_) => Kind::Machines,
+            Self::Set(_) => Kind::Sets,
+            Self::Node(_) => Kind::Nodes,
+        }
+    }
+
+    pub fn actor(&self) -> Option<ActorId> {
+        match self {
+            Self::Machine(name) => Some(ActorId::Machine(name.clone())),
+            Self::Set(name) => Some(ActorId::Set(name.clone())),
+            Self::Node(_) => None,
+        }
+    }
+}
+
+impl Event {
+    /// The object that this is a sighting of.
+    pub fn sighted(&self) -> Option<(Object, &Uid)> {
+        match self {
+            Self::Machine(seen) => Some((Object::Machine(seen.name.clone()), &seen.uid)),
+            Self::Set(seen) => Some((Object::Set(seen.name.clone()), &seen.uid)),
+            Self::Node(seen) => Some((Object::Node(seen.name.clone()), &seen.uid)),
+            _ => None,
+        }
+    }
+}
+
+/// How a command ended. Whatever it changed or read is recorded just before.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Done,
+    Failed(Failure),
+    Resolved(Box<Resolved>),
+    /// A consistent read found this many Machines under the set's selector.
+    Reviewed {
+        matching: u32,
+    },
+    Pods(Vec<PodSeen>),
+    Evicted {
+        refused: Vec<Refusal>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Refusal {
+    /// `<namespace>/<name>`.
+    pub pod: String,
+    /// The disruption budget that holds the pod, where the API server names one.
+    pub budget: Option<String>,
+    pub message: String,
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match &self.budget {
+            Some(budget) => write!(f, "pod {} is held by budget {budget}", self.pod),
+            None => write!(f, "pod {} cannot be evicted: {}", self.pod, self.message),
+        }
+    }
+}
+
+impl Outcome {
+    pub fn failure(&self) -> Option<&Failure> {
+        match self {
+            Self::Failed(failure) => Some(failure),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Sees each open launch through: sends it, ends its surplus, and closes it once nothing can leak.
+
+use super::{Launch, Launcher, Progress};
+use crate::{
+    api::ids::Token,
+    rules::{
+        action::{Action, Place},
+        facts::{Facts, OpenLaunch},
+        plan::{Interest, Plan},
+        reason::Reason,
+        record::Subject,
+    },
+};
+
+/// Returns the launches to close.
+pub fn decide(launcher: &Launcher, facts: &Facts, plan: &mut Plan) -> Vec<Token> {
+    let mut close = Vec::new();
+    for open in facts.launches.values() {
+        let launch = &open.launch;
+        plan.watch(Interest { scope: launch.scope.clone(), instance: None });
+        let accounted_for = account_for_instances(launch, facts, plan);
+        let progress = launcher.progress(&launch.token);
+        if plan.errands.pending().any(|sent| matches!(&sent.action, Action::Launch(sent) if sent.token == launch.token))
+        {
+            continue;
+        }
+        if is_answered(open, progress, facts) {
+            close.extend(accounted_for.then(|| launch.token.clone()));
+        } else {
+            let first = progress == Progress::Unsent;
+            let reason =
+                if first { Reason::NeedInstances(launch.machines.len() as u32) } else { Reason::LaunchInDoubt };
+            // A launch that is being closed must not be sent.
+            let closing = |sent: &Action| matches!(sent, Action::Ledger { close, .. } if close.contains(&launch.token));
+            if !plan.errands.pending().any(|sent| closing(&sent.action)) {
+                plan.send(Action::Launch(Box::new(launch.clone())), reason);
+            }
+        }
+    }
+    close
+}
+
+fn is_answered(open: &OpenLaunch, progress: Progress, facts: &Facts) -> bool {
+    let launch = &open.launch;
+    match progress {
+        Progress::Answered => true,
+        Progress::Unsent => !launch.machines.iter().any(|(name, _)| facts.index.unlaunched.contains(name)),
+        Progress::InDoubt { since, refuted } => {
+            let last_sent = since.unwrap_or(open.first_seen.max(facts.started_at));
+            launch.slots().all(|(slot, _)| facts.index.instances_by_slot.get(&slot).next().is_some())
+                || refuted.is_some_and(|refuted| refuted >= last_sent + facts.policy().visibility_grace)
+        }
+    }
+}
+
+/// Terminates what no Machine will claim. Returns whether every instance seen is claimed or ended.
+fn account_for_instances(launch: &Launch, facts: &Facts, plan: &mut Plan) -> bool {
+    let mut all = true;
+    for (slot, (name, uid)) in launch.slots() {
+        for instance in facts.index.instances_by_slot.get(&slot).map(|id| &facts.instances[id]) {
+            if facts.index.claimants.get(&instance.id).next().is_some() {
+                continue;
+            }
+            let machine = facts.machines.get(name).filter(|machine| machine.seen.uid == *uid);
+            if machine.is_some_and(|machine| facts.instance_of(&machine.seen).as_ref() == Some(&instance.id)) {
+                all = false;
+            } else if !instance.state.is_ending() {
+                all = false;
+                let at = Place {
+                    scope: launch.scope.clone(),
+                    account: instance.account.clone(),
+                    zone: instance.zone.clone(),
+                };
+                plan.subject = Subject { instance: Some(instance.id.clone()), ..Subject::default() };
+                plan.send(Action::Terminate { at }, Reason::Surplus(launch.token.clone()));
+                plan.subject = Subject::default();
+            }
+        }
+    }
+    all
+}

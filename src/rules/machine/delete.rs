@@ -1,0 +1,58 @@
+//! A Machine with a deletionTimestamp: drain, terminate, wait for `terminated`, delete the Node, release.
+
+use super::{
+    drain,
+    locate::{View, Whereabouts},
+};
+use crate::{
+    api::machine::Hook,
+    rules::{action::Action, plan::Plan, reason::Reason, seen::InstanceState},
+};
+
+pub fn decide(view: &View, plan: &mut Plan) {
+    plan.cause = view.machine.deletion;
+    let hooks = &view.seen.hooks;
+
+    // Of several Machines that name one instance, only the last to go takes it along.
+    let staying = view.rivals().find(|rival| rival.deleted.is_none() || rival.name < view.seen.name);
+    let not_ours = staying.map(|rival| Reason::SharedInstance(rival.name.clone()));
+    if let Some(reason) =
+        not_ours.or(matches!(view.whereabouts, Whereabouts::Foreign).then_some(Reason::ForeignInstance))
+    {
+        if !held(plan, "preTerminate", &hooks.pre_terminate) {
+            plan.send(Action::Release, reason);
+        }
+        return;
+    }
+    if let Some(rival) = view.rivals().next() {
+        return plan.wait(Reason::SharedInstance(rival.name.clone()));
+    }
+
+    let Some(cleared) = drain::decide(view, plan) else { return };
+    if held(plan, "preTerminate", &hooks.pre_terminate) {
+        return;
+    }
+    let gone = match &view.whereabouts {
+        Whereabouts::Unread | Whereabouts::Foreign => return,
+        Whereabouts::Unknown(reason) => return plan.wait(reason.clone()),
+        Whereabouts::Launching => return plan.wait(Reason::AwaitingLaunch),
+        Whereabouts::Present(instance, place) => match instance.state {
+            InstanceState::Terminated => Reason::InstanceIs(instance.state),
+            InstanceState::ShuttingDown => return plan.wait(Reason::InstanceIs(instance.state)),
+            _ => return plan.send(Action::Terminate { at: place.clone() }, cleared),
+        },
+        Whereabouts::Vanished(for_long) => Reason::InstanceVanished(*for_long),
+        Whereabouts::Nowhere => Reason::NoInstance,
+    };
+    match view.node {
+        Some(node) if !node.deleted => plan.send(Action::DeleteNode, gone),
+        _ => plan.send(Action::Release, gone),
+    }
+}
+
+pub fn held(plan: &mut Plan, stage: &str, hooks: &[Hook]) -> bool {
+    if !hooks.is_empty() {
+        plan.wait(Reason::HookPresent { stage: stage.into(), hooks: hooks.to_vec() });
+    }
+    !hooks.is_empty()
+}

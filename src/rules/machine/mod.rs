@@ -1,0 +1,75 @@
+//! The life of one Machine, from its finalizer to its release.
+//!
+//! Its instance is terminated only in `delete`, and so only once the Machine has a deletionTimestamp.
+
+mod delete;
+mod drain;
+mod locate;
+mod provision;
+mod status;
+mod upkeep;
+
+use serde::{Deserialize, Serialize};
+
+use self::{drain::Drain, locate::View};
+use super::{
+    action::Action,
+    event::Outcome,
+    facts::{Facts, MachineFacts},
+    plan::Plan,
+    reason::Reason,
+    record::Decision,
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Lifecycle {
+    failed: Option<Box<Reason>>,
+    drain: Drain,
+}
+
+impl Lifecycle {
+    pub fn decide(&self, machine: &MachineFacts, facts: &Facts, plan: &mut Plan) {
+        let seen = &machine.seen;
+        plan.subject = facts.subject(seen);
+        if let Some(why) = &seen.hands_off {
+            return plan.wait(Reason::LeftAlone(why.clone()));
+        }
+        match (seen.deleted, seen.finalizer) {
+            (Some(_), false) => return,
+            (None, false) => return plan.send(Action::AddFinalizer, Reason::NewMachine),
+            _ => {}
+        }
+        let view = View::new(self, machine, facts);
+        view.watch(plan);
+        upkeep::claim(&view, plan);
+        if seen.deleted.is_some() {
+            delete::decide(&view, plan);
+        } else if !view.has_failed() {
+            provision::decide(&view, plan);
+            upkeep::link(&view, plan);
+            upkeep::tag(&view, plan);
+        }
+        // Steps that follow each other at once are reported in one write.
+        if !plan.is_moving() {
+            upkeep::annotate(&view, plan);
+            status::publish(&view, plan);
+        }
+    }
+
+    pub fn decided(&mut self, decision: &Decision) {
+        match decision.action {
+            Action::Fail => self.failed = Some(Box::new(decision.reason.clone())),
+            Action::Drained => self.drain = Drain::finished(),
+            _ => {}
+        }
+    }
+
+    pub fn finished(&mut self, decision: &Decision, outcome: &Outcome) {
+        self.drain.learn(&decision.action, outcome);
+    }
+
+    /// The cluster may have moved on under another controller, so the drain looks again.
+    pub fn restarted(&mut self) {
+        self.drain = Drain::default();
+    }
+}

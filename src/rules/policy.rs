@@ -1,0 +1,37 @@
+//! The settings that rules read. They are recorded at each start, so that replay uses the same ones.
+
+use serde::{Deserialize, Serialize};
+
+use crate::api::time::Span;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Policy {
+    pub launch_batch: u32,
+    pub launch_quiet: Span,
+    pub launch_window: Span,
+    pub visibility_grace: Span,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            // The size of call that AWS suggests.
+            launch_batch: 100,
+            launch_quiet: Span(100),
+            launch_window: Span::seconds(1),
+            // EC2 promises no bound on how long a new instance stays unlisted; it advises waiting a few minutes.
+            visibility_grace: Span::minutes(5),
+        }
+    }
+}
+
+impl Policy {
+    pub fn check(&self) -> Result<(), String> {
+        match self {
+            _ if !(1..=1000).contains(&self.launch_batch) => Err("rules.launch_batch must be from 1 to 1000".into()),
+            _ if self.visibility_grace < Span::minutes(1) => Err("rules.visibility_grace must be at least 1m".into()),
+            _ => Ok(()),
+        }
+    }
+}

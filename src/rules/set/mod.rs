@@ -1,0 +1,200 @@
+//! Keeps a MachineSet at its number of Machines.
+//!
+//! A set names its Machines itself, so a create can be repeated, and it counts what it has asked for but not yet seen.
+//! It removes only what a consistent read, made after it saw the new `replicas`, says should go.
+
+mod choose;
+mod status;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    action::{Action, Verb},
+    event::Outcome,
+    facts::{Facts, MachineFacts, SetFacts},
+    plan::Plan,
+    reason::{Reason, Scaling},
+    record::{Decision, LogTime, Subject},
+};
+use crate::api::{ids::MachineName, machine_set::selector_fault, time::Span};
+
+/// Enough to keep the API server busy; few enough that a create which keeps failing makes little noise.
+const CREATES_AT_ONCE: usize = 128;
+/// This many Machines that lost their labels before they ran mean that something strips them.
+const STRAYS_TOLERATED: usize = 3;
+/// OpenShift approves a node's first certificate only within two hours of its Machine's creation.
+const LAUNCH_PATIENCE: Span = Span::minutes(60);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Scaler {
+    /// Creates that have not succeeded yet.
+    creating: BTreeSet<MachineName>,
+    /// Scale-down choices whose delete has not succeeded yet. They stand until the set is edited.
+    removing: BTreeMap<MachineName, Reason>,
+    review: Option<Review>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Review {
+    generation: i64,
+    matching: u32,
+    at: LogTime,
+}
+
+impl Scaler {
+    pub fn decide(&self, set: &SetFacts, facts: &Facts, plan: &mut Plan) {
+        let seen = &set.seen;
+        let whole = Subject { set: Some(seen.name.clone()), ..Subject::default() };
+        plan.subject = whole.clone();
+        if let Some(why) = &seen.hands_off {
+            return plan.wait(Reason::LeftAlone(why.clone()));
+        }
+        if seen.deleted {
+            return;
+        }
+        let fault = selector_fault(&seen.selector, &seen.template_labels);
+        let unowned = facts.owned_by(None).filter(|_| fault.is_none());
+        let (members, strays): (Vec<_>, Vec<_>) = (facts.owned_by(Some(&seen.uid)).chain(unowned))
+            .filter(|machine| machine.seen.deleted.is_none())
+            .partition(|machine| seen.selector.matches(&machine.seen.labels));
+        match fault {
+            Some(fault) => plan.wait(Reason::InvalidSelector(fault)),
+            None => self.scale(set, &members, &strays, facts, plan),
+        }
+        (plan.subject, plan.cause) = (whole, None);
+        status::publish(seen, &members, facts, plan);
+    }
+
+    fn scale(
+        &self,
+        set: &SetFacts,
+        members: &[&MachineFacts],
+        strays: &[&MachineFacts],
+        facts: &Facts,
+        plan: &mut Plan,
+    ) {
+        plan.cause = Some(set.scaled.0);
+        let unseen: Vec<_> = self.creating.iter().filter(|name| !facts.machines.contains_key(name)).collect();
+        let (count, replicas) = (members.len() as u32, set.seen.replicas);
+        if count > replicas {
+            self.shrink(set, members, facts, plan);
+        } else if count < replicas {
+            match runaway(set, strays) {
+                Some(reason) => plan.wait(reason),
+                None => grow(set, count, &unseen, facts, plan),
+            }
+        }
+        plan.cause = None;
+        for machine in members.iter().filter(|machine| machine.seen.hands_off.is_none()) {
+            if machine.seen.owner.is_none() {
+                about(set, machine, facts, plan).send(Action::Adopt, Reason::Unowned);
+            } else if machine.needs_instance() && machine.seen.provider.is_ok() && count <= replicas {
+                let age = Span::from(plan.now.time.since(machine.seen.created));
+                let left = Span(LAUNCH_PATIENCE.0.saturating_sub(age.0));
+                // An old Machine that we have only just met may have an instance that EC2 has yet to show us.
+                if plan.reached(plan.now.clock + left)
+                    && plan.reached(facts.started_at.max(machine.first_seen) + Span::minutes(1))
+                    && machine.launch_trouble.is_some()
+                {
+                    about(set, machine, facts, plan).send(Action::Remove, Reason::TooOldToJoin(LAUNCH_PATIENCE));
+                }
+            }
+        }
+    }
+
+    fn shrink(&self, set: &SetFacts, members: &[&MachineFacts], facts: &Facts, plan: &mut Plan) {
+        let seen = &set.seen;
+        let (count, replicas) = (members.len() as u32, seen.replicas);
+        let excess = (count - replicas) as usize;
+        let review = self.review.as_ref().filter(|review| review.generation == seen.generation);
+        let chosen: Vec<_> = members.iter().filter_map(|m| Some((m, self.removing.get(&m.seen.name)?))).collect();
+        if review.is_some() && !chosen.is_empty() {
+            for (machine, reason) in chosen.into_iter().take(excess) {
+                about(set, machine, facts, plan).send(Action::Remove, reason.clone());
+            }
+            return;
+        }
+        if plan.errands.is_doing(Verb::Remove) || plan.errands.is_doing(Verb::Create) {
+            return;
+        }
+        // A review is good for the turn that brings it, and only if the watch has caught up with what it counted.
+        let matching = || facts.machines.values().filter(|m| seen.selector.matches(&m.seen.labels)).count() as u32;
+        if !review.is_some_and(|review| review.at == plan.now.clock && review.matching == matching()) {
+            let action = Action::Review { generation: seen.generation, selector: seen.selector.to_string() };
+            return plan.send(action, Reason::TooManyMachines { members: count, replicas });
+        }
+        let scaling = match set.scaled.1.filter(|&from| from > replicas) {
+            Some(from) => Scaling::Scaled { set: seen.name.clone(), from, to: replicas, by: seen.scaled_by.clone() },
+            None => Scaling::Excess { set: seen.name.clone(), members: count, replicas },
+        };
+        let going = choose::in_order(members, seen.policy, facts);
+        if going.is_empty() {
+            plan.wait(Reason::TooManyMachines { members: count, replicas });
+        }
+        for (machine, choice) in going.into_iter().take(excess) {
+            about(set, machine, facts, plan)
+                .send(Action::Remove, Reason::ScaledDown { scaling: scaling.clone(), choice });
+        }
+    }
+
+    pub fn decided(&mut self, decision: &Decision) {
+        match (&decision.action, &decision.subject.machine, &decision.reason) {
+            (Action::Create { .. }, Some(name), _) => drop(self.creating.insert(name.clone())),
+            (Action::Remove, Some(name), reason @ Reason::ScaledDown { .. }) => {
+                self.removing.insert(name.clone(), reason.clone());
+            }
+            (Action::Review { .. }, ..) => (self.review, self.removing) = Default::default(),
+            _ => {}
+        }
+    }
+
+    pub fn finished(&mut self, decision: &Decision, outcome: &Outcome, now: LogTime) {
+        match (&decision.action, &decision.subject.machine, outcome) {
+            (Action::Create { .. }, Some(name), Outcome::Done) => drop(self.creating.remove(name)),
+            (Action::Remove, Some(name), Outcome::Done) => drop(self.removing.remove(name)),
+            (&Action::Review { generation, .. }, _, &Outcome::Reviewed { matching }) => {
+                self.review = Some(Review { generation, matching, at: now });
+            }
+            _ => {}
+        }
+    }
+}
+
+fn about<'p, 'a>(set: &SetFacts, machine: &MachineFacts, facts: &Facts, plan: &'p mut Plan<'a>) -> &'p mut Plan<'a> {
+    plan.subject = Subject { set: Some(set.seen.name.clone()), ..facts.subject(&machine.seen) };
+    plan
+}
+
+fn grow(set: &SetFacts, members: u32, unseen: &[&MachineName], facts: &Facts, plan: &mut Plan) {
+    let seen = &set.seen;
+    let turn = plan.now.turn;
+    let fresh = (0..).map(|attempt| new_name(set, facts.unique(turn, &(&seen.name, attempt)).as_str()));
+    let mut taken: BTreeSet<_> = unseen.iter().map(|&name| name.clone()).collect();
+    let fresh = fresh.filter(|name| !facts.machines.contains_key(name) && taken.insert(name.clone()));
+    let lacking = (seen.replicas - members) as usize;
+    for name in unseen.iter().map(|&name| name.clone()).chain(fresh).take(lacking.min(CREATES_AT_ONCE)) {
+        plan.subject.machine = Some(name);
+        let reason = Reason::TooFewMachines { members, replicas: seen.replicas };
+        plan.send(Action::Create { generation: seen.generation }, reason);
+    }
+}
+
+/// Shaped like the API server's generated names: at most 63 characters, the last five random, with no vowels.
+fn new_name(set: &SetFacts, entropy: &str) -> MachineName {
+    const LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+    let prefix: String = format!("{}-", set.seen.name).chars().take(58).collect();
+    let random = blake3::hash(entropy.as_bytes());
+    let suffix = random.as_bytes()[..5].iter().map(|&byte| LETTERS[byte as usize % LETTERS.len()] as char);
+    MachineName::new(prefix.chars().chain(suffix).collect::<String>())
+}
+
+/// A set whose own Machines do not count as members would create more without end.
+fn runaway(set: &SetFacts, strays: &[&MachineFacts]) -> Option<Reason> {
+    let strays: Vec<_> = strays.iter().filter(|stray| stray.seen.owner.is_some() && !stray.relabelled).collect();
+    let missed =
+        |stray: &&&MachineFacts| set.former_selector.as_ref().is_some_and(|old| old.matches(&stray.seen.labels));
+    (strays.len() >= STRAYS_TOLERATED || strays.iter().any(missed))
+        .then(|| Reason::MachinesMissSelector { count: strays.len() as u32, example: strays[0].seen.name.clone() })
+}

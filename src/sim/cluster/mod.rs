@@ -1,0 +1,112 @@
+//! A simulated API server, in process, behind the real Kubernetes client.
+
+mod objects;
+mod select;
+
+use std::{
+    collections::BTreeMap,
+    convert::Infallible,
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use http::{Method, Request, Response};
+use http_body::Frame;
+use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use self::objects::{Answer, Objects, Path, refuse};
+use crate::{actors::Clock, cluster::Kube};
+
+const LATENCY: Duration = Duration::from_millis(2);
+
+type Body = UnsyncBoxBody<Bytes, Infallible>;
+
+#[derive(Clone)]
+pub struct SimCluster(Arc<Mutex<Server>>);
+
+/// The faults apply only to machinist's own connection.
+pub struct Server {
+    objects: Objects,
+    /// How late watch events arrive, by resource.
+    pub watch_lag: BTreeMap<&'static str, Duration>,
+    /// The HTTP status that calls get, by method and resource, such as `PATCH machines`. `*` is every call.
+    pub refusals: BTreeMap<&'static str, u16>,
+    pub writes: u32,
+}
+
+impl SimCluster {
+    pub fn new(clock: Clock) -> Self {
+        let server =
+            Server { objects: Objects::new(clock), watch_lag: BTreeMap::new(), refusals: BTreeMap::new(), writes: 0 };
+        Self(Arc::new(Mutex::new(server)))
+    }
+
+    pub fn server(&self) -> MutexGuard<'_, Server> {
+        self.0.lock().expect("no one panics with the server in hand")
+    }
+
+    /// A connection that faults apply to, or one that they spare.
+    pub fn connect(&self, namespace: &str, faulty: bool) -> Kube {
+        let cluster = self.clone();
+        let service = tower::service_fn(move |request| cluster.clone().serve(request, faulty));
+        Kube::new(kube::Client::new(service, namespace), namespace)
+    }
+
+    async fn serve(self, request: Request<kube::client::Body>, faulty: bool) -> Result<Response<Body>, kube::Error> {
+        let (head, body) = request.into_parts();
+        let body = serde_json::from_slice(&body.collect_bytes().await?).unwrap_or(Value::Null);
+        let query: BTreeMap<_, _> =
+            form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
+        let (path, param) = (Path::parse(head.uri.path()), |key: &str| query.get(key).map_or("", String::as_str));
+        sleep(LATENCY).await;
+
+        let mut server = self.server();
+        server.writes += u32::from(faulty && head.method != Method::GET);
+        let call = format!("{} {}", head.method, path.resource);
+        let refusal = server.refusals.get(call.as_str()).or(server.refusals.get("*")).filter(|_| faulty).copied();
+        let (objects, manager) = (&mut server.objects, param("fieldManager"));
+        let answer: Answer = match (head.method, refusal) {
+            (_, Some(code)) => refuse(code, if code == 409 { "Conflict" } else { "Simulated" }, "a simulated fault"),
+            (Method::GET, _) if param("watch") == "true" => {
+                let events = objects.watch(&path, param("resourceVersion").parse().unwrap_or(0));
+                drop(server);
+                return Ok(Response::new(self.stream(events, path.resource, param("timeoutSeconds"), faulty)));
+            }
+            (Method::GET, _) if path.name.is_none() => {
+                Ok(objects.list(&path, param("labelSelector"), param("fieldSelector")))
+            }
+            (Method::GET, _) => objects.get(&path),
+            (Method::POST, _) if path.subresource.as_deref() == Some("eviction") => objects.evict(&path, &body),
+            (Method::POST, _) => objects.create(&path, body, manager),
+            (Method::PATCH, _) => objects.patch(&path, body, manager),
+            (Method::DELETE, _) => objects.delete(&path, &body),
+            _ => refuse(405, "MethodNotAllowed", "the simulated cluster does not serve this"),
+        };
+        let (code, document) =
+            answer.map_or_else(|status| (status["code"].as_u64().unwrap_or(500) as u16, status), |ok| (200, ok));
+        let body = Full::new(document.to_string().into()).boxed_unsync();
+        Response::builder().status(code).body(body).map_err(kube::Error::HttpError)
+    }
+
+    fn stream(self, events: objects::Changes, resource: String, timeout: &str, faulty: bool) -> Body {
+        let end = Instant::now() + Duration::from_secs(timeout.parse().unwrap_or(300));
+        let next = move |mut events: objects::Changes| {
+            let (cluster, resource) = (self.clone(), resource.clone());
+            async move {
+                let (at, line) = events.recv().await?;
+                let lag = cluster.server().watch_lag.get(resource.as_str()).filter(|_| faulty).copied();
+                sleep_until(at + lag.unwrap_or_default()).await;
+                Some((Ok(Frame::data(line)), events))
+            }
+        };
+        StreamBody::new(stream::unfold(events, next).take_until(sleep_until(end))).boxed_unsync()
+    }
+}
+
+fn status(code: u16, reason: &str, message: &str) -> Value {
+    json!({"kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": message})
+}

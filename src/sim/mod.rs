@@ -1,0 +1,17 @@
+//! Stand-ins for EC2, a cluster and its kubelets, shared by the demo, the sandbox, the tests and the benchmarks.
+
+mod cluster;
+mod ec2;
+mod kubelets;
+mod scenes;
+mod user;
+mod world;
+
+pub use self::{
+    cluster::SimCluster,
+    ec2::{ACCOUNT, Fault, OTHER_ACCOUNT_KEY, SimCloud, Timing, serve_ec2},
+    kubelets::play_kubelets,
+    scenes::{SCENES, Scene},
+    user::{CLUSTER, SET_LABEL, User, provider_spec, until},
+    world::World,
+};

@@ -1,0 +1,105 @@
+//! The real daemon between a simulated cluster and a simulated EC2, on one thread, in simulated time.
+
+use std::{rc::Rc, time::Duration};
+
+use tokio::{
+    sync::{oneshot, watch},
+    task::{JoinHandle, LocalSet},
+    time::Instant,
+};
+
+use super::{SimCloud, SimCluster, Timing, User, play_kubelets};
+use crate::{
+    actors::{Clock, Executors, Turns},
+    api::{ids::Digest, time::WallTime},
+    journal::{Folder, Journal},
+    rules::event::Start,
+    settings::Settings,
+};
+
+pub struct World {
+    pub user: User,
+    pub cluster: SimCluster,
+    pub ec2: SimCloud,
+    pub clock: Clock,
+    pub folder: Folder,
+    /// Read at each start.
+    pub settings: Settings,
+    daemon: Option<Daemon>,
+    starts: u32,
+}
+
+struct Daemon {
+    task: JoinHandle<anyhow::Result<()>>,
+    stop: oneshot::Sender<()>,
+    ready: watch::Receiver<bool>,
+}
+
+impl std::ops::Deref for World {
+    type Target = User;
+
+    fn deref(&self) -> &User {
+        &self.user
+    }
+}
+
+impl World {
+    /// Plays `script` in a new world whose clock starts at `from`. Time jumps ahead whenever everything waits.
+    pub fn simulate<T>(folder: &Folder, from: WallTime, script: impl AsyncFnOnce(&mut World) -> T) -> T {
+        // The Kubernetes client draws its jitter from this thread's generator.
+        fastrand::seed(0);
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+        LocalSet::new().block_on(&runtime.expect("a runtime without I/O can be built"), async {
+            let (settings, clock) = (Settings::default(), Clock::Simulated { from, at: Instant::now() });
+            let (cluster, ec2) = (SimCluster::new(clock), SimCloud::new(clock, Timing::default()));
+            let user = User::new(cluster.connect(&settings.namespace, false).acting_as("kubectl"));
+            user.install(&[]).await.expect("the simulated cluster is empty");
+            play_kubelets(&user.kube, &ec2, clock);
+            script(&mut Self { user, cluster, ec2, clock, folder: folder.clone(), settings, daemon: None, starts: 0 })
+                .await
+        })
+    }
+
+    pub async fn start(&mut self) {
+        assert!(self.daemon.is_none(), "the daemon is running already");
+        self.starts += 1;
+        let (settings, cloud, clock) = (self.settings.clone(), self.ec2.clone(), self.clock);
+        let kube = self.cluster.connect(&settings.namespace, true);
+        let start = Start::new(&settings.namespace, settings.rules, Digest::of(&self.starts));
+        let journal = Journal::open(&self.folder).await.expect("the journal opens");
+        let ((stop, stopped), (readiness, ready)) = (oneshot::channel(), watch::channel(false));
+        let daemon = async move {
+            let connect = async |inbox| Ok(Executors::start(kube, Rc::new(cloud), settings.ec2, inbox));
+            Turns::start(journal, start, clock, connect).await?.run(async { drop(stopped.await) }, readiness).await
+        };
+        // All of the daemon's tasks belong to a set of their own, so that they end together as a process's do.
+        let task = tokio::task::spawn_local(async { LocalSet::new().run_until(daemon).await });
+        self.daemon = Some(Daemon { task, stop, ready });
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.daemon.is_some()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.daemon.as_ref().is_some_and(|daemon| *daemon.ready.borrow())
+    }
+
+    /// As SIGTERM does.
+    pub async fn stop(&mut self) {
+        let Daemon { task, stop, .. } = self.daemon.take().expect("the daemon is running");
+        drop(stop);
+        task.await.expect("the daemon does not panic").expect("the daemon stops cleanly");
+    }
+
+    /// As SIGKILL does.
+    pub async fn crash(&mut self) {
+        let daemon = self.daemon.take().expect("the daemon is running");
+        daemon.task.abort();
+        assert!(daemon.task.await.is_err_and(|error| error.is_cancelled()), "the daemon had already ended");
+    }
+
+    pub async fn pass(&self, seconds: u64) {
+        tokio::time::sleep(Duration::from_secs(seconds)).await;
+    }
+}

@@ -1,0 +1,6 @@
+//! The built binary, against a real API server and through the real AWS SDK.
+
+mod commands;
+mod daemon;
+mod moto;
+mod store;

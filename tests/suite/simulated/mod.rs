@@ -1,0 +1,6 @@
+//! The real actors, rules and journal on the simulated cluster and EC2.
+
+mod deleting;
+mod knowing;
+mod launching;
+mod scaling;

@@ -1,0 +1,13 @@
+//! What tests and benchmarks stand on: a simulated world, or real processes on loopback.
+
+mod process;
+mod rig;
+mod servers;
+mod story;
+
+pub use self::{
+    process::{Home, Process},
+    rig::Rig,
+    servers::{Cluster, Moto},
+    story::*,
+};

@@ -1,0 +1,116 @@
+//! A real etcd and kube-apiserver, and moto, on loopback.
+
+use std::{
+    fs,
+    net::{TcpListener, TcpStream},
+    path::PathBuf,
+    process::Command,
+};
+
+use kube::config::Kubeconfig;
+use machinist::{
+    cluster::{Kube, Resource},
+    settings::Settings,
+    sim::{User, until},
+};
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::Process;
+
+fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+pub struct Cluster {
+    pub user: User,
+    pub kubeconfig: PathBuf,
+    _processes: [Process; 2],
+    _folder: TempDir,
+}
+
+impl Cluster {
+    /// Empty: no CRDs and no namespace of ours.
+    pub async fn start() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let (dir, [client, peer, port]) = (folder.path().display(), [(); 3].map(|()| free_port()));
+        let key = rcgen::KeyPair::generate().unwrap();
+        fs::write(folder.path().join("sa.key"), key.serialize_pem()).unwrap();
+        fs::write(folder.path().join("sa.pub"), key.public_key_pem()).unwrap();
+        fs::write(folder.path().join("tokens"), "admin,admin,1,system:masters\n").unwrap();
+        let spawn = |program: &str, flags: String| {
+            Process::spawn(
+                Command::new(program).args(flags.split_whitespace()),
+                folder.path().join(format!("{program}.log")),
+            )
+        };
+        let (client, peer) = (format!("http://127.0.0.1:{client}"), format!("http://127.0.0.1:{peer}"));
+        let etcd = spawn(
+            "etcd",
+            format!(
+                "--data-dir={dir}/etcd --listen-client-urls={client} --advertise-client-urls={client} \
+             --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}"
+            ),
+        );
+        let api_server = spawn(
+            "kube-apiserver",
+            format!(
+                "--etcd-servers={client} --cert-dir={dir} --bind-address=127.0.0.1 --secure-port={port} \
+             --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/24 \
+             --token-auth-file={dir}/tokens --authorization-mode=RBAC --service-account-issuer=https://test.invalid \
+             --service-account-key-file={dir}/sa.pub --service-account-signing-key-file={dir}/sa.key \
+             --disable-admission-plugins=ServiceAccount,TaintNodesByCondition"
+            ),
+        );
+
+        let kubeconfig = folder.path().join("kubeconfig");
+        let server = json!({"server": format!("https://127.0.0.1:{port}"), "certificate-authority": format!("{dir}/apiserver.crt")});
+        let config = json!({"apiVersion": "v1", "kind": "Config", "current-context": "test",
+            "clusters": [{"name": "test", "cluster": server}], "users": [{"name": "admin", "user": {"token": "admin"}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "admin", "namespace": Settings::default().namespace}}]});
+        fs::write(&kubeconfig, config.to_string()).unwrap();
+        until("kube-apiserver listens", 180, async || TcpStream::connect(("127.0.0.1", port)).is_ok()).await;
+        let config =
+            kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(&kubeconfig).unwrap(), &Default::default());
+        let kube = Kube::with_config(config.await.unwrap(), &Settings::default().namespace).unwrap().acting_as("test");
+        let namespaces = Resource::global("v1", "namespaces");
+        until("kube-apiserver serves", 180, async || kube.get(&namespaces, "default").await.is_ok_and(|n| n.is_some()))
+            .await;
+        Self { user: User::new(kube), kubeconfig, _processes: [api_server, etcd], _folder: folder }
+    }
+
+    pub fn kubectl(&self, args: &[&str]) -> std::process::Output {
+        let mut command = Command::new("kubectl");
+        command.env("KUBECONFIG", &self.kubeconfig).env("KUBECACHEDIR", self.kubeconfig.with_file_name("cache"));
+        command.args(args).output().expect("kubectl runs; tests/run installs it")
+    }
+}
+
+/// Shares no code with our simulator, so it checks the wire format. It does not check client tokens.
+pub struct Moto {
+    pub url: String,
+    _process: Process,
+    _folder: TempDir,
+}
+
+impl Moto {
+    pub async fn start() -> Self {
+        let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
+        let mut command = Command::new("moto_server");
+        let process =
+            Process::spawn(command.args(["-H", "127.0.0.1", "-p", &port.to_string()]), folder.path().join("moto.log"));
+        until("moto listens", 180, async || TcpStream::connect(("127.0.0.1", port)).is_ok()).await;
+        Self { url: format!("http://127.0.0.1:{port}"), _process: process, _folder: folder }
+    }
+
+    /// For a test's own calls.
+    pub async fn config(&self) -> aws_config::SdkConfig {
+        aws_config::defaults(aws_config::BehaviorVersion::latest())
+            .http_client(aws_smithy_http_client::Builder::new().build_http())
+            .credentials_provider(aws_sdk_ec2::config::Credentials::new("dummy", "dummy", None, None, "test"))
+            .region("us-east-2")
+            .endpoint_url(&self.url)
+            .load()
+            .await
+    }
+}

@@ -1,0 +1,91 @@
+//! Stories in the simulated world. Each ends by replaying its journal.
+
+use machinist::{
+    api::{ids::InstanceId, time::WallTime},
+    history::replay::replay,
+    journal::{Folder, History},
+    rules::{
+        action::Verb,
+        record::{Decision, Record},
+        seen::MachineSeen,
+    },
+    sim::{World, until},
+};
+
+/// 2026-03-02T09:00:00Z.
+pub const DAWN: WallTime = WallTime(1_772_442_000_000);
+
+/// Everything that a story left on the record.
+pub struct Told(pub Vec<Record>);
+
+impl Told {
+    pub fn decisions(&self, verb: Verb) -> Vec<&Decision> {
+        self.0.iter().filter_map(Record::decision).filter(|decision| decision.action.verb() == verb).collect()
+    }
+
+    /// Whether some such decision gave a reason that contains `text`.
+    pub fn says(&self, verb: Verb, text: &str) -> bool {
+        self.decisions(verb).iter().any(|decision| decision.reason.to_string().contains(text))
+    }
+}
+
+/// Plays `script` with the daemon running.
+pub fn story(script: impl AsyncFnOnce(&mut World)) -> Told {
+    let temporary = tempfile::tempdir().unwrap();
+    let folder = Folder::new(temporary.path().join("data"));
+    World::simulate(&folder, DAWN, async |world| {
+        world.start().await;
+        script(world).await;
+        if world.is_running() {
+            world.stop().await;
+        }
+    });
+    let mut history = History::open(&folder).unwrap();
+    replay(&mut history).unwrap();
+    Told(records(&mut history))
+}
+
+pub fn records(history: &mut History) -> Vec<Record> {
+    let (mut records, (beginning, _)) = (Vec::new(), history.beginning().unwrap());
+    let keep = |record, _| {
+        records.push(record);
+        Ok(())
+    };
+    history.scan(beginning, keep).unwrap();
+    records
+}
+
+pub async fn restart(world: &mut World, lose_disk: bool) {
+    world.crash().await;
+    if lose_disk {
+        std::fs::remove_dir_all(world.folder.path()).unwrap();
+    }
+    world.start().await;
+}
+
+pub fn instance(machine: &MachineSeen) -> InstanceId {
+    machine.claim().expect("the Machine has an instance")
+}
+
+pub fn node(machine: &MachineSeen) -> String {
+    machine.status.node.as_ref().expect("the Machine has a Node").name.to_string()
+}
+
+/// The message of the Machine's Waiting condition.
+pub async fn waiting(world: &World, machine: &MachineSeen) -> String {
+    let conditions = world.machine(&machine.name).await.expect("the Machine exists").status.conditions;
+    conditions.into_iter().find(|condition| condition.kind == "Waiting").and_then(|c| c.message).unwrap_or_default()
+}
+
+pub async fn until_gone(world: &World, machine: &MachineSeen, seconds: u64) {
+    until(&format!("{} is gone", machine.name), seconds, async || world.machine(&machine.name).await.is_none()).await;
+}
+
+/// The set has `count` Running Machines, and EC2 has their instances and no others.
+pub async fn one_instance_each(world: &World, set: &str, count: u32) -> Vec<MachineSeen> {
+    let machines = world.until_running(set, count).await;
+    let mut claimed: Vec<_> = machines.iter().map(instance).collect();
+    claimed.sort();
+    assert_eq!(claimed, world.ec2.model().live());
+    machines
+}

@@ -1,0 +1,25 @@
+# shellcheck shell=bash
+# Puts etcd, kube-apiserver, kubectl and moto on PATH, installing any that is missing, and keeps AWS calls on loopback.
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/machinist
+export PATH=${KUBEBUILDER_ASSETS:+$KUBEBUILDER_ASSETS:}$PATH:$cache/kube/bin:$cache/moto/bin
+export AWS_EC2_METADATA_DISABLED=true AWS_ENDPOINT_URL=http://127.0.0.1:9
+export AWS_ACCESS_KEY_ID=dummy AWS_SECRET_ACCESS_KEY=dummy
+
+have() {
+  for tool; do command -v "$tool" >/dev/null || return 1; done
+}
+
+# from_conda FOLDER PACKAGE...
+from_conda() {
+  if ! have micromamba; then
+    echo "Missing: ${*:2}. Put them on PATH, or install micromamba so that they can be fetched from conda-forge." >&2
+    exit 1
+  fi
+  micromamba create --yes --quiet --prefix "$cache/$1" --channel conda-forge "${@:2}"
+}
+
+have etcd kube-apiserver kubectl || from_conda kube kubernetes-server kubernetes-client etcd
+if ! have moto_server; then
+  python3 -m venv "$cache/moto"
+  "$cache/moto/bin/pip" install --quiet 'moto[server]>=5,<6'
+fi
