@@ -231,8 +231,10 @@ fn a_copy_of_a_machine_takes_nothing_with_it() {
 fn an_instance_of_another_cluster_or_of_a_vanished_machine_is_never_touched() {
     story(async |world| {
         let machines = world.fleet("workers", 2).await;
+        world.crash().await;
         take_away(world, &Resource::SETS).await;
         take_away(world, &Resource::MACHINES).await;
+        world.start().await;
         world.ec2.model().instances.get_mut(&instance(&machines[0])).unwrap().seen.tags.clear();
         world.pass(30).await;
         lone_machine(world, "typo", json!({"providerID": machines[0].provider_id})).await;

@@ -70,9 +70,9 @@ impl Cluster {
             "contexts": [{"name": "test", "context": {"cluster": "test", "user": "admin", "namespace": Settings::default().namespace}}]});
         fs::write(&kubeconfig, config.to_string()).unwrap();
         until("kube-apiserver listens", 180, async || TcpStream::connect(("127.0.0.1", port)).is_ok()).await;
-        let config =
-            kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(&kubeconfig).unwrap(), &Default::default());
-        let kube = Kube::with_config(config.await.unwrap(), &Settings::default().namespace).unwrap().acting_as("test");
+        let file = Kubeconfig::read_from(&kubeconfig).unwrap();
+        let config = kube::Config::from_custom_kubeconfig(file, &Default::default()).await;
+        let kube = Kube::with_config(config.unwrap(), &Settings::default().namespace).unwrap().acting_as("test");
         let namespaces = Resource::global("v1", "namespaces");
         until("kube-apiserver serves", 180, async || kube.get(&namespaces, "default").await.is_ok_and(|n| n.is_some()))
             .await;
