@@ -1,5 +1,6 @@
 //! The real thing: EC2 through the AWS SDK.
 
+mod identity;
 mod instance;
 mod request;
 
@@ -84,10 +85,8 @@ impl Cloud for Aws {
         if let Some(url) = login.endpoints.get("ec2") {
             ec2 = ec2.endpoint_url(url);
         }
-        let identity = aws_sdk_sts::Client::from_conf(sts.build()).get_caller_identity().send().await?;
-        let account =
-            identity.account().ok_or_else(|| Failure::new(Class::Unknown, "NoAccount", "STS named no account"))?;
-        let (account, client) = (AccountId::new(account), aws_sdk_ec2::Client::from_conf(ec2.build()));
+        let account = identity::account(&aws_sdk_sts::Client::from_conf(sts.build())).await?;
+        let client = aws_sdk_ec2::Client::from_conf(ec2.build());
         Ok((account.clone(), Rc::new(Sdk { client, account, region: login.region.clone() })))
     }
 }
