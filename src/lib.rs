@@ -11,6 +11,7 @@ pub mod history;
 pub mod journal;
 #[path = "../migrations/mod.rs"]
 pub mod migrations;
+pub mod notices;
 pub mod rules;
 pub mod settings;
 pub mod sim;

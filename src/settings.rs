@@ -12,7 +12,7 @@ use figment::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{aws::Limits, journal::Folder, rules::policy::Policy};
+use crate::{aws::Limits, journal::Folder, notices::QueueSettings, rules::policy::Policy};
 
 const LARGEST_FILE: u64 = 1 << 20;
 
@@ -24,6 +24,7 @@ pub struct Settings {
     pub listen: SocketAddr,
     pub rules: Policy,
     pub ec2: Limits,
+    pub queue: QueueSettings,
 }
 
 impl Default for Settings {
@@ -34,6 +35,7 @@ impl Default for Settings {
             listen: ([127, 0, 0, 1], 9440).into(),
             rules: Policy::default(),
             ec2: Limits::default(),
+            queue: QueueSettings::default(),
         }
     }
 }

@@ -6,7 +6,10 @@ use actix::prelude::*;
 use tokio::sync::Semaphore;
 
 use super::{Inbox, Order};
-use crate::cluster::{self, Announcement, Commands, Kube};
+use crate::{
+    cluster::{self, Announcement, Commands, Kube},
+    rules::action::Verb,
+};
 
 /// Calls in flight. Upkeep has a lane of its own, so that relabelling a fleet never delays a launch or a drain.
 const STEPS_AT_ONCE: usize = 24;
@@ -44,8 +47,8 @@ impl Handler<Order> for ClusterActor {
 
     fn handle(&mut self, order: Order, _: &mut Context<Self>) {
         let verb = order.decision.action.verb();
-        // Every launch waits on the ledger, and there is only ever one such write.
-        let lane = (verb != crate::rules::action::Verb::Ledger)
+        // Every launch or repair waits on one of these writes, and there is only ever one of each.
+        let lane = (!matches!(verb, Verb::Ledger | Verb::Book))
             .then(|| if verb.is_upkeep() { &self.upkeep } else { &self.steps });
         let (lane, commands, inbox) = (lane.cloned(), self.commands.clone(), self.inbox.clone());
         actix::spawn(async move {

@@ -94,6 +94,7 @@ impl Handler<Committed> for Decider {
                 set: subject.set.map(Object::Set).and_then(uid),
                 machine: subject.machine.map(Object::Machine).and_then(uid),
                 node: subject.node.map(Object::Node).and_then(uid),
+                actor: facts.uid_of_actor(&decision.actor).cloned(),
             };
             let order = Order { seq: record.seq, time: record.stamp.time, decision, uids };
             if let Some(announcement) = Announce::of(&order).filter(|_| !repeated) {

@@ -39,6 +39,8 @@ pub enum Input {
     },
     InstanceBecame(InstanceId, InstanceState),
     Timer(ActorId),
+    /// Answered once all that was sent with it is on disk.
+    Receipt(tokio::sync::oneshot::Sender<()>),
 }
 
 #[derive(Debug)]

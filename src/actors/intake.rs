@@ -41,7 +41,7 @@ impl Intake {
                 let closed = facts.launches.keys().filter(|token| !kept.contains(token)).cloned().collect();
                 let opened =
                     launches.into_iter().filter(|launch| !facts.launches.contains_key(&launch.token)).collect();
-                vec![Event::Ledger { version, opened, closed }, Event::Synced(Kind::Ledger)]
+                vec![Event::Ledger { version, opened, closed }]
             }
             Input::InstancesListed { scope, account, ids } => {
                 let tag = scope.cluster.map(|cluster| cluster.tag()).unwrap_or_default();
@@ -55,7 +55,7 @@ impl Intake {
                 let changed = facts.instances.get(&id).map(|held| InstanceSeen { state, ..(**held).clone() });
                 changed.map(Box::new).map(Event::Instance).into_iter().collect()
             }
-            Input::Timer(_) => Vec::new(),
+            Input::Timer(_) | Input::Receipt(_) => Vec::new(),
         }
     }
 

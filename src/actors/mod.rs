@@ -41,6 +41,8 @@ pub struct Uids {
     pub set: Option<Uid>,
     pub machine: Option<Uid>,
     pub node: Option<Uid>,
+    /// Of the deciding actor's own object.
+    pub actor: Option<Uid>,
 }
 
 /// The actors that do all the I/O.

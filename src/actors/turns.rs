@@ -6,7 +6,7 @@ use actix::{Actor, Addr};
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
 use tokio::{
-    sync::{mpsc::UnboundedReceiver, watch},
+    sync::{mpsc::UnboundedReceiver, oneshot, watch},
     time::Instant,
 };
 
@@ -41,6 +41,7 @@ pub struct Turns {
     actors: BTreeMap<ActorId, Addr<Decider>>,
     /// Whom the last turn's decisions concern.
     woken: Woken,
+    receipts: Vec<oneshot::Sender<()>>,
 }
 
 impl Turns {
@@ -63,7 +64,7 @@ impl Turns {
         let actors =
             state.actors.into_iter().map(|(id, own)| (id, Decider::new(own, around.clone()).start())).collect();
         let (epoch, intake, woken) = ((stamp.clock, Instant::now()), Intake::default(), Woken::new());
-        Ok(Self { journal, clock, epoch, last: stamp, inputs, intake, around, actors, woken })
+        Ok(Self { journal, clock, epoch, last: stamp, inputs, intake, around, actors, woken, receipts: Vec::new() })
     }
 
     /// Runs until `stop`, and then saves the state. After an error the only way on is to start again.
@@ -78,6 +79,9 @@ impl Turns {
                 () = std::future::ready(()), if !self.woken.is_empty() => {}
             }
             self.turn(inputs.into_iter().flatten()).await?;
+            for receipt in self.receipts.drain(..) {
+                let _ = receipt.send(());
+            }
             ready.send_replace(self.around.facts.borrow().is_synced());
             // Saving costs about as much as a few records for each machine, so this keeps it a small share.
             let due = 10_000 + 20 * self.actors.len() as u64;
@@ -129,12 +133,15 @@ impl Turns {
     fn take_in(&mut self, inputs: impl Iterator<Item = Input>, now: Stamp, woken: &mut Woken) -> Vec<Record> {
         let (mut facts, mut records) = (self.around.facts.borrow_mut(), Vec::new());
         for input in inputs {
-            if let Input::Timer(actor) = &input {
-                woken.insert(actor.clone());
-            }
-            for event in self.intake.events(input, &facts) {
-                if facts.is_news(&event, now.clock) {
-                    facts.fold(push(&mut records, now, Body::Event(event)), woken);
+            match input {
+                Input::Timer(actor) => drop(woken.insert(actor)),
+                Input::Receipt(receipt) => self.receipts.push(receipt),
+                input => {
+                    for event in self.intake.events(input, &facts) {
+                        if facts.is_news(&event, now.clock) {
+                            facts.fold(push(&mut records, now, Body::Event(event)), woken);
+                        }
+                    }
                 }
             }
         }

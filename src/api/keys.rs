@@ -30,3 +30,24 @@ pub const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 
 pub const CLUSTER_TAG_PREFIX: &str = "kubernetes.io/cluster/";
 pub const NAME_TAG: &str = "Name";
+
+pub const MACHINE_ROLES: [&str; 2] =
+    ["machine.openshift.io/cluster-api-machine-role", "machine.openshift.io/cluster-api-machine-type"];
+/// The Node condition that passes on a spot notice.
+pub const TERMINATING: &str = "Terminating";
+/// On a Machine: how long its drain may take before disruption budgets are overridden.
+pub const DRAIN_DEADLINE: &str = "machinist.io/drain-deadline";
+
+pub const CHECK_PAUSED: &str = "cluster.x-k8s.io/paused";
+pub const REMEDIATION_STRATEGY: &str = "machine.openshift.io/remediation-strategy";
+pub const BARE_METAL_REMEDIATION: &str = "host.metal3.io/external-remediation";
+/// On a Machine: the health check for which a remediation request exists.
+pub const REMEDIATED_FOR: &str = "machinist.io/remediated-for";
+
+/// On a MachineSet: why nothing may be removed from it.
+pub const PAUSED: &str = "machinist.io/paused";
+/// The ConfigMap in which operators pause the fleet or lift the brake, and its keys.
+pub const CONTROLS: &str = "machinist-controls";
+pub const PAUSE_KEY: &str = "paused";
+pub const LIFT_UNTIL_KEY: &str = "brake-lifted-until";
+pub const LIFT_REASON_KEY: &str = "brake-lifted-because";

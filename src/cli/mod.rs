@@ -1,11 +1,13 @@
 //! The command line: a file for each command.
 
+mod controls;
 mod demo;
 mod manifests;
 mod probes;
 mod query;
 mod run;
 mod sandbox;
+mod termination_handler;
 
 use std::{io::IsTerminal, path::PathBuf, process::ExitCode};
 
@@ -50,6 +52,10 @@ enum Command {
     Run(run::Args),
     #[command(flatten)]
     Query(query::Command),
+    #[command(flatten)]
+    Controls(controls::Command),
+    /// On a spot instance: mark its Node when EC2 gives notice
+    TerminationHandler(termination_handler::Args),
     /// Play known incidents on a simulated cluster and EC2, and leave a journal to query
     Demo,
     /// Serve a simulated EC2 and play its kubelets in a throw-away cluster
@@ -79,6 +85,8 @@ fn dispatch(Cli { command, flags }: Cli) -> Result<()> {
     match command {
         Command::Run(args) => run::run(args, settings),
         Command::Query(command) => command.run(&settings),
+        Command::Controls(command) => command.run(&settings),
+        Command::TerminationHandler(args) => termination_handler::run(args, &settings),
         Command::Demo => demo::run(&settings),
         Command::Sandbox(args) => sandbox::run(args, &settings),
         Command::Manifests => manifests::run(),

@@ -7,11 +7,12 @@ use anyhow::{Context, Result, ensure};
 use tokio::sync::{oneshot, watch};
 
 use crate::{
-    actors::{Clock, Executors, Turns},
+    actors::{Clock, Executors, Inbox, Turns},
     api::ids::Digest,
     aws::Aws,
     cluster::Kube,
     journal::Journal,
+    notices,
     rules::event::Start,
     settings::Settings,
 };
@@ -38,7 +39,8 @@ pub fn run(args: Args, settings: Settings) -> Result<()> {
 async fn serve(settings: Settings) -> Result<()> {
     let mut stop = Box::pin(super::stop_signal()?);
     let (ready, readiness) = watch::channel(false);
-    super::probes::serve(settings.listen, readiness)?;
+    super::probes::serve(settings.listen, readiness.clone())?;
+    let queue = (!settings.queue.url.is_empty()).then(|| settings.queue.region()).transpose()?;
 
     let io = Arbiter::new();
     let namespace = settings.namespace.clone();
@@ -56,7 +58,22 @@ async fn serve(settings: Settings) -> Result<()> {
     tracing::info!("managing namespace {}; the journal in {folder} is at record {}", settings.namespace, state.seq);
 
     let start = Start::new(&settings.namespace, settings.rules, Digest::of(&fastrand::u128(..)));
-    let connect = |inbox| on(&io, async move || Executors::start(kube, Rc::new(Aws::default()), settings.ec2, inbox));
+    let connect = |inbox: Inbox| {
+        on(&io, async move || {
+            if let Some(region) = queue {
+                let tls = aws_smithy_http_client::tls::Provider::Rustls(
+                    aws_smithy_http_client::tls::rustls_provider::CryptoMode::Ring,
+                );
+                let config = aws_config::from_env()
+                    .http_client(aws_smithy_http_client::Builder::new().tls_provider(tls).build_https())
+                    .region(aws_config::Region::new(region.to_string()))
+                    .load()
+                    .await;
+                actix::spawn(notices::consume(config, settings.queue.url, inbox.clone(), readiness));
+            }
+            Executors::start(kube, Rc::new(Aws::default()), settings.ec2, inbox)
+        })
+    };
     Turns::start((journal, state), start, Clock::System, connect).await?.run(stop, ready).await?;
     tracing::info!("stopped");
     Ok(())

@@ -8,9 +8,12 @@ use crate::{
     api::{ids::Uid, keys, time::WallTime},
     rules::{
         action::{Action, Verb},
+        brake::Hold,
         failure::Failure,
+        health::Remedy,
         reason::Reason,
         record::{ActorId, Seq},
+        seen::HandsOff,
     },
 };
 
@@ -28,17 +31,26 @@ pub struct Announcement {
 impl Announcement {
     pub fn of(order: &Order) -> Option<Self> {
         let decision = &order.decision;
-        let (kind, name, uid) = match &decision.actor {
-            ActorId::Machine(name) => ("Machine", name.to_string(), order.uids.machine.clone()?),
-            ActorId::Set(name) => ("MachineSet", name.to_string(), order.uids.set.clone()?),
-            ActorId::Launcher => return None,
+        let (kind, name, uid) = match (&decision.actor, &decision.subject.machine) {
+            (ActorId::Set(name), _) => ("MachineSet", name.to_string(), order.uids.actor.clone()?),
+            (ActorId::Check(name), None) => ("MachineHealthCheck", name.to_string(), order.uids.actor.clone()?),
+            (_, machine) => ("Machine", machine.as_ref()?.to_string(), order.uids.machine.clone()?),
         };
         let (warning, reason) = match (&decision.action, &decision.reason) {
             (Action::Claim(_), Reason::Launched(_)) => (false, "Create"),
             (Action::Terminate { .. }, _) => (false, "Delete"),
             (Action::Fail, Reason::LaunchRejected(_)) => (true, "FailedCreate"),
             (Action::Fail, _) => (true, "InstanceLost"),
+            (Action::Condemn, _) => (true, "DetectedUnhealthy"),
+            (Action::Remove, _) if decision.actor == ActorId::Brake => (false, "MachineDeleted"),
+            (Action::Remediate { remedy: Remedy::Annotation, .. }, _) => (false, "ExternalAnnotationAdded"),
+            (Action::Remediate { .. }, _) => (false, "ExternalRemediationRequested"),
+            (Action::Drained, Reason::DrainDeadlinePassed(_)) => (true, "DrainDeadlinePassed"),
+            (Action::Requeue { .. }, _) if decision.actor == ActorId::Brake => return None,
             (Action::Requeue { .. }, why) => match why {
+                Reason::Held(Hold::NoOwner) => (false, "SkippedNoController"),
+                Reason::Held(_) => (true, "RemediationRestricted"),
+                Reason::LeftAlone(HandsOff::Unreadable(_)) if kind == "MachineHealthCheck" => (true, "ReconcileError"),
                 Reason::InvalidSelector(_) | Reason::MachinesMissSelector { .. } => (true, "ReconcileError"),
                 Reason::CommandFailed { .. } if kind == "MachineSet" => (true, "ReconcileError"),
                 Reason::InvalidProviderSpec(_) | Reason::NoClusterLabel => (true, "FailedValidate"),

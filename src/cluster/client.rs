@@ -31,6 +31,7 @@ pub enum Namespace {
 impl Resource {
     pub const MACHINES: Self = Self::ours(crate::api::keys::API_VERSION, "machines");
     pub const SETS: Self = Self::ours(crate::api::keys::API_VERSION, "machinesets");
+    pub const CHECKS: Self = Self::ours(crate::api::keys::API_VERSION, "machinehealthchecks");
     pub const SECRETS: Self = Self::ours("v1", "secrets");
     pub const CONFIG_MAPS: Self = Self::ours("v1", "configmaps");
     pub const EVENTS: Self = Self::ours("v1", "events");
@@ -168,6 +169,24 @@ impl Kube {
         let request = request.body(body.map(|body| body.to_string().into()).unwrap_or_default());
         let reply = tokio::time::timeout(TIMEOUT, self.client.request(request.map_err(kube::Error::HttpError)?)).await;
         reply.map_err(|elapsed| kube::Error::Service(elapsed.into()))?
+    }
+
+    /// Finds a kind that a user's object names, in our namespace.
+    pub async fn discover(&self, api_version: &str, kind: &str) -> Result<Resource, Failure> {
+        let unknown = || {
+            Failure::new(Class::Refused, "UnknownKind", format!("the cluster does not serve {kind} of {api_version}"))
+        };
+        let name = |part: &str| {
+            part.starts_with(char::is_alphanumeric)
+                && part.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c))
+        };
+        api_version.split_once('/').filter(|(group, version)| name(group) && name(version)).ok_or_else(unknown)?;
+        let served = tokio::time::timeout(TIMEOUT, self.client.list_api_group_resources(api_version))
+            .await
+            .map_err(|_| unknown())?;
+        let mut served = found(served)?.into_iter().flat_map(|list| list.resources);
+        let plural = served.find(|served| served.kind == kind && !served.name.contains('/')).ok_or_else(unknown)?.name;
+        Ok(Resource { api_version: api_version.to_owned().into(), plural: plural.into(), namespace: Namespace::Ours })
     }
 
     pub async fn get(&self, resource: &Resource, name: &str) -> Result<Option<Raw>, Failure> {

@@ -9,13 +9,14 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::{
-    Kube, Raw, drain, ledger,
-    sight::{self, MACHINES, NODES, SETS, Watched},
+    Kube, Raw, drain, ledger, repair,
+    sight::{self, CHECKS, CONTROLS, MACHINES, NODES, SETS, Watched},
 };
 use crate::{
     actors::{Input, Order},
     api::{
         condition::stamped,
+        health_check::MachineHealthCheckStatus,
         ids::Uid,
         keys::{self, API_VERSION, FINALIZER},
         machine_set::MachineSetStatus,
@@ -25,6 +26,8 @@ use crate::{
         action::{Action, MachinePatch},
         event::Outcome,
         failure::{Class, Failure},
+        health::Remedy,
+        record::ActorId,
         seen::{NodeTrim, Status},
     },
 };
@@ -74,6 +77,34 @@ impl Commands {
                     seen.extend(ledger::read(kube).await.ok());
                 }
                 seen.push(written?);
+            }
+            Action::Book { version, book } => {
+                let written = repair::write_book(kube, version.as_deref(), book).await;
+                if written.is_err() {
+                    seen.extend(repair::read_book(kube).await.ok());
+                }
+                seen.push(written?);
+            }
+            Action::CheckStatus(status) => {
+                let ActorId::Check(name) = &order.decision.actor else {
+                    unreachable!("only a check writes its status")
+                };
+                let status = MachineHealthCheckStatus {
+                    conditions: stamped(&status.conditions, order.time),
+                    ..(**status).clone()
+                };
+                Target::new(kube, &CHECKS, Some(name.as_str()), &uids.actor)
+                    .patch(&["status"], json!({"status": status}), seen)
+                    .await?;
+            }
+            Action::Remediate { check, remedy: Remedy::Template(template) } => {
+                repair::request_remediation(kube, template, machine().name, machine().uid).await?;
+                machine().annotate(keys::REMEDIATED_FOR, Some(check.as_str()), seen).await?;
+            }
+            Action::Remediate { .. } => machine().annotate(keys::BARE_METAL_REMEDIATION, Some(""), seen).await?,
+            Action::EndRemediation(template) => {
+                repair::withdraw_remediation(kube, template, machine().name).await?;
+                machine().annotate(keys::REMEDIATED_FOR, None, seen).await?;
             }
             Action::AddFinalizer => machine().edit(seen, |raw| with_finalizer(raw, true)).await?,
             Action::Release => machine().edit(seen, |raw| with_finalizer(raw, false)).await?,
@@ -159,6 +190,10 @@ impl<'a> Target<'a> {
         Ok(())
     }
 
+    async fn annotate(&self, key: &str, value: Option<&str>, seen: &mut Vec<Input>) -> Done {
+        self.patch(&[], json!({"metadata": {"annotations": {key: value}}}), seen).await
+    }
+
     /// For a change to a list, which a merge patch replaces whole. `change` returns None if nothing is left to do.
     async fn edit(&self, seen: &mut Vec<Input>, change: impl Fn(&Raw) -> Option<Value>) -> Done {
         let mut tries = 0;
@@ -183,8 +218,9 @@ impl<'a> Target<'a> {
 }
 
 async fn review(set: &Target<'_>, selector: &str, seen: &mut Vec<Input>) -> Result<Outcome, Failure> {
-    // The set first: marks written before this `replicas` are then certain to be in the list.
-    set.get(seen).await?;
+    // The set first: marks written before this `replicas` are then certain to be in the list. So is a pause.
+    let (_, controls) = futures::try_join!(set.get(seen), set.kube.get(&CONTROLS.resource, keys::CONTROLS))?;
+    seen.extend(controls.map(|controls| Input::Sighted(CONTROLS.sighting(&controls))));
     let mut marked = Vec::new();
     let sight = |raw: Raw| {
         let machine = sight::machine(&raw);
@@ -271,7 +307,7 @@ fn status_patch(status: &Status, now: WallTime) -> Value {
 }
 
 /// The API server prunes nulls only where it has a schema, and providerStatus has none.
-fn without_nulls(value: &impl serde::Serialize) -> Value {
+pub(super) fn without_nulls(value: &impl serde::Serialize) -> Value {
     let mut pruned = json!({});
     json_patch::merge(&mut pruned, &json!(value));
     pruned

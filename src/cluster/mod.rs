@@ -5,6 +5,7 @@ mod client;
 mod commands;
 mod drain;
 mod ledger;
+mod repair;
 mod settings;
 pub mod sight;
 mod watch;
@@ -13,5 +14,6 @@ pub use self::{
     announce::Announcement,
     client::{Kube, Namespace, Raw, Resource},
     commands::Commands,
+    repair::{check as sight_check, set_controls},
     watch::watch_all,
 };

@@ -29,6 +29,8 @@ use crate::{
 pub struct Watched {
     pub kind: Kind,
     pub resource: Resource,
+    /// The one object of the kind that matters, if not all do.
+    pub only: Option<&'static str>,
     object: fn(&str) -> Object,
     event: fn(&Raw) -> Event,
 }
@@ -36,20 +38,38 @@ pub struct Watched {
 pub static MACHINES: Watched = Watched {
     kind: Kind::Machines,
     resource: Resource::MACHINES,
+    only: None,
     object: |name| Object::Machine(name.into()),
     event: |raw| Event::Machine(Box::new(machine(raw))),
 };
 pub static SETS: Watched = Watched {
     kind: Kind::Sets,
     resource: Resource::SETS,
+    only: None,
     object: |name| Object::Set(name.into()),
     event: |raw| Event::Set(Box::new(set(raw))),
 };
 pub static NODES: Watched = Watched {
     kind: Kind::Nodes,
     resource: Resource::NODES,
+    only: None,
     object: |name| Object::Node(name.into()),
     event: |raw| Event::Node(Box::new(node(raw))),
+};
+
+pub static CHECKS: Watched = Watched {
+    kind: Kind::Checks,
+    resource: Resource::CHECKS,
+    only: None,
+    object: |name| Object::Check(name.into()),
+    event: |raw| Event::Check(Box::new(super::repair::check(raw))),
+};
+pub static CONTROLS: Watched = Watched {
+    kind: Kind::Controls,
+    resource: Resource::CONFIG_MAPS,
+    only: Some(keys::CONTROLS),
+    object: |_| Object::Controls,
+    event: |raw| Event::Controls(Box::new(super::repair::controls(raw))),
 };
 
 impl Watched {
@@ -67,7 +87,7 @@ pub fn wall(time: &Option<Time>) -> Option<WallTime> {
     time.as_ref().map(|time| time.0.into())
 }
 
-fn read<T: DeserializeOwned>(part: &str, value: &Value) -> Result<T, HandsOff> {
+pub(super) fn read<T: DeserializeOwned>(part: &str, value: &Value) -> Result<T, HandsOff> {
     let empty = Value::Object(Default::default());
     let value = if value.is_null() { &empty } else { value };
     serde_path_to_error::deserialize(value).map_err(|error| HandsOff::Unreadable(format!("{part}.{error}")))
@@ -88,7 +108,7 @@ fn recorded_annotations(metadata: &ObjectMeta) -> Labels {
 }
 
 /// The field manager that last wrote the field at `path`.
-fn writer<'a>(metadata: &'a ObjectMeta, path: &[&str]) -> Option<&'a ManagedFieldsEntry> {
+pub(super) fn writer<'a>(metadata: &'a ObjectMeta, path: &[&str]) -> Option<&'a ManagedFieldsEntry> {
     let owns = |entry: &&ManagedFieldsEntry| {
         let fields = entry.fields_v1.as_ref().map(|fields| &fields.0);
         fields.and_then(|fields| path.iter().try_fold(fields, |fields, step| fields.get(format!("f:{step}")))).is_some()

@@ -7,12 +7,15 @@ use kube::runtime::{WatchStreamExt, watcher};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    Kube, ledger,
+    Kube, ledger, repair,
     sight::{self, Watched},
 };
 use crate::{
     actors::{Inbox, Input},
-    rules::event::{Event, Kind},
+    rules::{
+        event::{Event, Kind},
+        failure::Failure,
+    },
     text::plain,
 };
 
@@ -21,15 +24,17 @@ const RETRY: Duration = Duration::from_secs(2);
 const INFRASTRUCTURE_POLL: Duration = Duration::from_secs(30);
 
 pub fn watch_all(kube: &Kube, inbox: &Inbox) {
-    for watched in [&sight::MACHINES, &sight::SETS, &sight::NODES] {
+    for watched in [&sight::MACHINES, &sight::SETS, &sight::NODES, &sight::CHECKS, &sight::CONTROLS] {
         actix::spawn(watch(watched, kube.clone(), inbox.clone()));
     }
     actix::spawn(poll_infrastructure(kube.clone(), inbox.clone()));
-    actix::spawn(read_ledger(kube.clone(), inbox.clone()));
+    actix::spawn(read_once(Kind::Ledger, ledger::read, kube.clone(), inbox.clone()));
+    actix::spawn(read_once(Kind::Book, repair::read_book, kube.clone(), inbox.clone()));
 }
 
 async fn watch(watched: &'static Watched, kube: Kube, inbox: Inbox) {
-    let config = watcher::Config::default().page_size(250);
+    let mut config = watcher::Config::default().page_size(250);
+    config.field_selector = watched.only.map(|name| format!("metadata.name={name}"));
     let mut events = pin!(watcher(kube.api(&watched.resource), config).default_backoff());
     let (mut since, mut items) = (Instant::now(), Vec::new());
     while let Some(event) = events.next().await {
@@ -68,11 +73,11 @@ async fn poll_infrastructure(kube: Kube, inbox: Inbox) {
 }
 
 /// Once is enough: after this only we write it, and a write that finds otherwise reads it again.
-async fn read_ledger(kube: Kube, inbox: Inbox) {
+async fn read_once(kind: Kind, read: impl AsyncFn(&Kube) -> Result<Input, Failure>, kube: Kube, inbox: Inbox) {
     loop {
-        match ledger::read(&kube).await {
-            Ok(ledger) => return inbox.send([ledger]),
-            Err(failure) => tracing::warn!("cannot read the open launches: {}", plain(failure)),
+        match read(&kube).await {
+            Ok(contents) => return inbox.send([contents, Input::Event(Event::Synced(kind))]),
+            Err(failure) => tracing::warn!("cannot read machinist's own ConfigMap: {}", plain(failure)),
         }
         sleep(RETRY).await;
     }

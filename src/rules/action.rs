@@ -6,10 +6,15 @@ use serde::{Deserialize, Serialize};
 use strum::{EnumDiscriminants, EnumString, IntoStaticStr, VariantNames};
 
 use super::{
+    brake::Book,
+    health::{Remedy, TemplateRef},
     launcher::Launch,
     seen::{NodeTrim, PodSeen, Scope, Status},
 };
-use crate::api::{Labels, ids::*, machine_set::MachineSetStatus, provider::ProviderSpec, time::Span};
+use crate::api::{
+    Labels, health_check::MachineHealthCheckStatus, ids::*, machine_set::MachineSetStatus, provider::ProviderSpec,
+    time::Span,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, EnumDiscriminants)]
 #[serde(rename_all = "kebab-case")]
@@ -37,6 +42,25 @@ pub enum Action {
     /// Delete the subject Machine.
     Remove,
     SetStatus(Box<MachineSetStatus>),
+
+    /// A health check finds the subject Machine sick.
+    Condemn,
+    Acquit,
+    CheckStatus(Box<MachineHealthCheckStatus>),
+    /// The subject Machine would be repaired, but for the reason.
+    Hold,
+    Unhold,
+    /// Replace the brake's book in the cluster, if it is still at `version`.
+    Book {
+        version: Option<String>,
+        book: Book,
+    },
+    /// Ask another controller to mend the subject Machine.
+    Remediate {
+        check: CheckName,
+        remedy: Remedy,
+    },
+    EndRemediation(TemplateRef),
 
     /// Look up what a providerSpec names by filter.
     Resolve {
@@ -131,6 +155,7 @@ impl Verb {
     pub fn executor(self) -> Option<Executor> {
         match self {
             Self::Requeue | Self::Resume | Self::Postpone | Self::Reject | Self::Fail | Self::Drained => None,
+            Self::Condemn | Self::Acquit | Self::Hold | Self::Unhold => None,
             Self::Resolve | Self::Launch | Self::Tag | Self::Terminate => Some(Executor::Ec2),
             _ => Some(Executor::Cluster),
         }
@@ -138,7 +163,7 @@ impl Verb {
 
     /// Upkeep only reports or labels. It holds nothing up, and yields to other commands.
     pub fn is_upkeep(self) -> bool {
-        matches!(self, Self::Status | Self::SetStatus | Self::Annotate | Self::Tag | Self::Link)
+        matches!(self, Self::Status | Self::SetStatus | Self::CheckStatus | Self::Annotate | Self::Tag | Self::Link)
     }
 
     /// Left out of `audit` and `why` unless asked for.
@@ -146,7 +171,13 @@ impl Verb {
         self.is_upkeep()
             || matches!(
                 self,
-                Self::Review | Self::Resolve | Self::Ledger | Self::ListPods | Self::AddFinalizer | Self::Postpone
+                Self::Review
+                    | Self::Resolve
+                    | Self::Ledger
+                    | Self::Book
+                    | Self::ListPods
+                    | Self::AddFinalizer
+                    | Self::Postpone
             )
     }
 }

@@ -137,7 +137,7 @@ impl Errands {
             Verb::ListPods => doubling(Span(250), last.times, Span::seconds(5)),
             _ if same => doubling(Span(500), last.times, LONGEST_BACKOFF),
             // While a large set changes, its counts would otherwise be written once for each Machine.
-            Verb::SetStatus => Span(500),
+            Verb::SetStatus | Verb::CheckStatus => Span(500),
             _ => Span::ZERO,
         };
         last.at + rest

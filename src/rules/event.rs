@@ -4,7 +4,9 @@ use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    brake::Book,
     failure::Failure,
+    health::{CheckSeen, ControlsSeen, Notice},
     launcher::{Launch, Resolved},
     policy::Policy,
     record::{ActorId, Seq},
@@ -21,6 +23,8 @@ pub enum Event {
     Machine(Box<MachineSeen>),
     Set(Box<SetSeen>),
     Node(Box<NodeSeen>),
+    Check(Box<CheckSeen>),
+    Controls(Box<ControlsSeen>),
     Gone(Object),
     Infrastructure(Infrastructure),
     /// The open launches kept in the cluster have changed.
@@ -28,6 +32,15 @@ pub enum Event {
         version: Option<String>,
         opened: Vec<Launch>,
         closed: Vec<Token>,
+    },
+    /// The brake's book in the cluster has changed.
+    Book {
+        version: Option<String>,
+        book: Book,
+    },
+    Notice {
+        instance: InstanceId,
+        notice: Notice,
     },
     /// Whose account a scope's credentials reach, or why they reach none.
     Access {
@@ -79,8 +92,11 @@ pub enum Kind {
     Machines,
     Sets,
     Nodes,
+    Checks,
+    Controls,
     Infrastructure,
     Ledger,
+    Book,
 }
 
 /// A watched object.
@@ -93,6 +109,10 @@ pub enum Object {
     Set(SetName),
     #[display("node {_0}")]
     Node(NodeName),
+    #[display("health check {_0}")]
+    Check(CheckName),
+    #[display("the fleet's controls")]
+    Controls,
 }
 
 impl Object {
@@ -101,6 +121,8 @@ impl Object {
             Self::Machine(name) => name.as_str(),
             Self::Set(name) => name.as_str(),
             Self::Node(name) => name.as_str(),
+            Self::Check(name) => name.as_str(),
+            Self::Controls => crate::api::keys::CONTROLS,
         }
     }
 
@@ -109,6 +131,8 @@ impl Object {
             Self::Machine(_) => Kind::Machines,
             Self::Set(_) => Kind::Sets,
             Self::Node(_) => Kind::Nodes,
+            Self::Check(_) => Kind::Checks,
+            Self::Controls => Kind::Controls,
         }
     }
 
@@ -116,7 +140,8 @@ impl Object {
         match self {
             Self::Machine(name) => Some(ActorId::Machine(name.clone())),
             Self::Set(name) => Some(ActorId::Set(name.clone())),
-            Self::Node(_) => None,
+            Self::Check(name) => Some(ActorId::Check(name.clone())),
+            Self::Node(_) | Self::Controls => None,
         }
     }
 }
@@ -128,6 +153,8 @@ impl Event {
             Self::Machine(seen) => Some((Object::Machine(seen.name.clone()), &seen.uid)),
             Self::Set(seen) => Some((Object::Set(seen.name.clone()), &seen.uid)),
             Self::Node(seen) => Some((Object::Node(seen.name.clone()), &seen.uid)),
+            Self::Check(seen) => Some((Object::Check(seen.name.clone()), &seen.uid)),
+            Self::Controls(seen) => Some((Object::Controls, &seen.uid)),
             _ => None,
         }
     }

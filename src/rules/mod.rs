@@ -4,10 +4,12 @@
 //! demo and replay all call this code.
 
 pub mod action;
+pub mod brake;
 pub mod errands;
 pub mod event;
 pub mod facts;
 pub mod failure;
+pub mod health;
 pub mod launcher;
 pub mod machine;
 pub mod own;

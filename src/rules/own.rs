@@ -3,9 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
+    brake,
     errands::Errands,
     event::Event,
     facts::Facts,
+    health,
     launcher::Launcher,
     machine::Lifecycle,
     plan::{Plan, Verdict},
@@ -26,6 +28,8 @@ enum Role {
     Set(Scaler),
     Launcher(Launcher),
     Machine(Lifecycle),
+    /// All that it knows is in the facts.
+    Stateless,
 }
 
 impl Own {
@@ -34,6 +38,7 @@ impl Own {
             ActorId::Set(_) => Role::Set(Scaler::default()),
             ActorId::Launcher => Role::Launcher(Launcher::default()),
             ActorId::Machine(_) => Role::Machine(Lifecycle::default()),
+            ActorId::Check(_) | ActorId::Brake => Role::Stateless,
         };
         Self { actor, errands: Errands::default(), role }
     }
@@ -48,6 +53,7 @@ impl Own {
                     Role::Set(set) => set.decided(decision),
                     Role::Launcher(launcher) => launcher.decided(decision, now),
                     Role::Machine(machine) => machine.decided(decision),
+                    Role::Stateless => {}
                 }
             }
             Body::Event(Event::Outcome { of, outcome, .. }) => {
@@ -56,6 +62,7 @@ impl Own {
                     Role::Set(set) => set.finished(&decision, outcome, now),
                     Role::Launcher(launcher) => launcher.finished(&decision, *of, outcome, now),
                     Role::Machine(machine) => machine.finished(&decision, outcome),
+                    Role::Stateless => {}
                 }
             }
             Body::Event(Event::Started(_)) => {
@@ -64,6 +71,7 @@ impl Own {
                     Role::Set(set) => *set = Scaler::default(),
                     Role::Launcher(launcher) => *launcher = Launcher::default(),
                     Role::Machine(machine) => machine.restarted(),
+                    Role::Stateless => {}
                 }
             }
             Body::Event(Event::Gone(_)) => *self = Self::new(self.actor.clone()),
@@ -81,6 +89,8 @@ impl Own {
             (Role::Set(set), ActorId::Set(name)) => set.decide(&facts.sets[name], facts, &mut plan),
             (Role::Machine(machine), ActorId::Machine(name)) => machine.decide(&facts.machines[name], facts, &mut plan),
             (Role::Launcher(launcher), _) => launcher.decide(facts, &mut plan),
+            (_, ActorId::Check(name)) => health::decide(&facts.checks[name], facts, &mut plan),
+            (_, ActorId::Brake) => brake::decide(facts, &mut plan),
             _ => unreachable!("an actor's role follows from its id"),
         }
         plan.finish()

@@ -6,6 +6,7 @@
 use super::{
     action::Action,
     errands::{Errands, Task},
+    failure::Failure,
     reason::Reason,
     record::{ActorId, Decision, LogTime, Seq, Stamp, Subject},
     seen::Scope,
@@ -80,6 +81,12 @@ impl<'a> Plan<'a> {
         } else if let Some(setback) = setback.filter(|_| !verb.is_upkeep()) {
             self.retry(Reason::CommandFailed { verb, failure: setback.failure.clone() }, setback.step());
         }
+    }
+
+    /// How this command last failed, if it has not succeeded since.
+    pub fn failure_of(&self, action: &Action) -> Option<&'a Failure> {
+        let task = Task::of(&self.decision(action.clone(), Reason::Settled));
+        self.errands.setback(&task).map(|setback| &setback.failure)
     }
 
     /// Whether `time` has come. If not, the actor is woken when it does.

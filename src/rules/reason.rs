@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     action::Verb,
+    brake::{Grounds, Hold},
     event::Refusal,
     failure::Failure,
+    health::{Lift, Symptom},
     seen::{HandsOff, InstanceState},
 };
 use crate::api::{ids::*, machine::Hook, machine_set::DeletePolicy, provider::SpecError, time::Span};
@@ -111,12 +113,42 @@ pub enum Reason {
     DeletedWithoutDrain,
     #[display("the Machine has no instance")]
     NoInstance,
+    #[display("the drain has taken the {_0} that it was given, so its remaining pods are left")]
+    DrainDeadlinePassed(Span),
+    #[display("the annotation machinist.io/drain-deadline is ignored: {_0}")]
+    InvalidDrainDeadline(String),
+
+    #[display("health check {check} finds that {symptom}")]
+    Unhealthy { check: CheckName, symptom: Symptom },
+    #[display("health check {_0} no longer finds it sick")]
+    Recovered(CheckName),
+    #[display("its node joined {} after launching{}", Span::seconds(after.0 / 1000), suffix(" image ", image))]
+    BootedLate { after: Span, image: Option<String> },
+    #[display("nodes that failed together with it are coming back, so its timeout starts again")]
+    Reprieved,
+    #[display("{_0}")]
+    Held(Hold),
+    #[display("{grounds}; {slots_taken} of {slots} repair slots taken")]
+    Repair { grounds: Grounds, slots_taken: u32, slots: u32 },
+    #[display("{grounds}; the brake is lifted until {}: {}", lift.until, lift.reason)]
+    RepairUnderLift { grounds: Grounds, lift: Lift },
+    #[display("{_0}; a spot interruption is acted on at once")]
+    Interrupted(Grounds),
+    #[display("{slots_taken} repair slots are taken")]
+    RepairsChanged { slots_taken: u32 },
+    #[display("the brake is lifted until {}: {}", _0.until, _0.reason)]
+    BrakeLifted(Lift),
+    #[display("the brake stays on: in ConfigMap machinist-controls, {_0}")]
+    InvalidControls(String),
 }
 
 impl Reason {
     /// The one-word form, for conditions and filters.
     pub fn code(&self) -> &'static str {
-        self.into()
+        match self {
+            Self::Held(hold) => hold.into(),
+            _ => self.into(),
+        }
     }
 }
 

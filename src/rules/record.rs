@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{action::Action, event::Event, reason::Reason};
 use crate::api::{
-    ids::{InstanceId, MachineName, NodeName, SetName},
+    ids::{CheckName, InstanceId, MachineName, NodeName, SetName},
     time::{Span, WallTime},
 };
 
@@ -90,6 +90,10 @@ pub struct Subject {
 pub enum ActorId {
     #[display("set {_0}")]
     Set(SetName),
+    #[display("health check {_0}")]
+    Check(CheckName),
+    #[display("brake")]
+    Brake,
     #[display("launcher")]
     Launcher,
     #[display("machine {_0}")]

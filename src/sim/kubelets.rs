@@ -1,6 +1,12 @@
 //! Plays the kubelets of the simulated instances, and the little of the control plane that they depend on.
 
-use std::{cell::RefCell, collections::BTreeMap, pin::pin, rc::Rc, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    pin::pin,
+    rc::Rc,
+    time::Duration,
+};
 
 use futures::StreamExt;
 use kube::runtime::{WatchStreamExt, watcher};
@@ -24,7 +30,9 @@ const ASK_AGAIN: Duration = Duration::from_secs(1);
 const FALLS_SILENT: Duration = Duration::from_secs(2);
 const POD_STOPS: Duration = Duration::from_millis(500);
 
-struct Kubelets {
+pub struct Kubelets {
+    /// While this is set, no new node can join.
+    pub cut_off: Cell<bool>,
     user: User,
     cloud: SimCloud,
     clock: Clock,
@@ -33,9 +41,15 @@ struct Kubelets {
 }
 
 /// Runs for as long as the calling thread's tasks do.
-pub fn play_kubelets(kube: &Kube, cloud: &SimCloud, clock: Clock) {
+pub fn play_kubelets(kube: &Kube, cloud: &SimCloud, clock: Clock) -> Rc<Kubelets> {
     let user = User::new(kube.acting_as("kubelet"));
-    let kubelets = Rc::new(Kubelets { user, cloud: cloud.clone(), clock, expected: RefCell::default() });
+    let kubelets = Rc::new(Kubelets {
+        cut_off: Cell::new(false),
+        user,
+        cloud: cloud.clone(),
+        clock,
+        expected: RefCell::default(),
+    });
     let (mut changes, all) = (cloud.changes(), kubelets.clone());
     actix::spawn(async move {
         while let Some(instance) = changes.recv().await {
@@ -44,7 +58,9 @@ pub fn play_kubelets(kube: &Kube, cloud: &SimCloud, clock: Clock) {
     });
     let all = kubelets.clone();
     on_each(kube, Resource::MACHINES, move |machine| all.expect(&machine));
-    on_each(kube, Resource::PODS, move |pod| attempt(kubelets.clone().stop_pod(pod)));
+    let all = kubelets.clone();
+    on_each(kube, Resource::PODS, move |pod| attempt(all.clone().stop_pod(pod)));
+    kubelets
 }
 
 fn on_each(kube: &Kube, resource: Resource, react: impl Fn(Raw) + 'static) {
@@ -89,6 +105,10 @@ impl Kubelets {
         let name = instance.network.private_dns.clone().unwrap_or_default();
         let provider_id = ProviderId { zone: instance.zone.clone(), instance: instance.id.clone() }.to_string();
         while self.cloud.state(&instance.id) == instance.state {
+            if ready == "True" && self.cut_off.get() {
+                sleep(ASK_AGAIN).await;
+                continue;
+            }
             if ready == "True" && self.approves(&name) && self.register(&instance, &name, &provider_id).await? {
                 break;
             }

@@ -10,7 +10,7 @@ mod world;
 pub use self::{
     cluster::SimCluster,
     ec2::{ACCOUNT, Fault, OTHER_ACCOUNT_KEY, SimCloud, Timing, serve_ec2},
-    kubelets::play_kubelets,
+    kubelets::{Kubelets, play_kubelets},
     scenes::{SCENES, Scene},
     user::{CLUSTER, SET_LABEL, User, provider_spec, until},
     world::World,

@@ -24,6 +24,18 @@ pub const SCENES: &[Scene] = &[
         play: |world| stopped_instance(world).boxed_local(),
     },
     Scene {
+        name: "slow-boot",
+        title: "The slow boot",
+        setting: "An old image takes 14 minutes to boot, and a health check allows 10.",
+        play: |world| slow_boot(world).boxed_local(),
+    },
+    Scene {
+        name: "partition",
+        title: "The partition",
+        setting: "For half an hour no node of a set of ten can reach the API server, old or new. Then they come back.",
+        play: |world| partition(world).boxed_local(),
+    },
+    Scene {
         name: "early-finalizer",
         title: "The slow shutdown",
         setting: "A Machine is removed, and its instance takes three minutes to shut down.",
@@ -52,6 +64,29 @@ async fn stopped_instance(world: &mut World) -> String {
     world.ec2.shift(&instance, InstanceState::Pending, None);
     world.pass(60).await;
     machine.name.to_string()
+}
+
+async fn slow_boot(world: &mut World) -> String {
+    let usual = std::mem::replace(&mut world.ec2.model().timing.join, Duration::from_secs(14 * 60));
+    world.health_check("legacy", json!({"nodeStartupTimeout": "10m"})).await;
+    world.machine_set("legacy", 1, json!({"ami": {"id": "ami-00000000000002019"}}), json!({})).await;
+    world.pass(25 * 60).await;
+    world.ec2.model().timing.join = usual;
+    world.until_running("legacy", 1).await.remove(0).name.to_string()
+}
+
+async fn partition(world: &mut World) -> String {
+    let machines = world.fleet("shop", 10).await;
+    world.health_check("shop", json!({"nodeStartupTimeout": "1h"})).await;
+    world.kubelets.cut_off.set(true);
+    world.set_ready(&machines, "Unknown").await;
+    world.pass(30 * 60).await;
+    world.kubelets.cut_off.set(false);
+    for machine in machines.chunks(1) {
+        world.set_ready(machine, "True").await;
+        world.pass(20).await;
+    }
+    machines[9].name.to_string()
 }
 
 async fn early_finalizer(world: &mut World) -> String {

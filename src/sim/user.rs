@@ -111,6 +111,16 @@ impl User {
         self.create(&Resource::SETS, set).await;
     }
 
+    /// A check on one set's Machines that gives a Node five minutes to be Ready again, with `changes` merged into its spec.
+    pub async fn health_check(&self, set: &str, changes: Value) {
+        let not_ready = ["False", "Unknown"].map(|status| json!({"type": "Ready", "status": status, "timeout": "5m"}));
+        let mut spec = json!({"selector": {"matchLabels": {SET_LABEL: set}}, "unhealthyConditions": not_ready});
+        json_patch::merge(&mut spec, &changes);
+        let check =
+            json!({"apiVersion": API_VERSION, "kind": "MachineHealthCheck", "metadata": {"name": set}, "spec": spec});
+        self.create(&Resource::CHECKS, check).await;
+    }
+
     /// A set of usual workers, once all are Running.
     pub async fn fleet(&self, name: &str, replicas: u32) -> Vec<MachineSeen> {
         self.machine_set(name, replicas, json!({}), json!({})).await;

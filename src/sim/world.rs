@@ -8,12 +8,12 @@ use tokio::{
     time::Instant,
 };
 
-use super::{SimCloud, SimCluster, Timing, User, play_kubelets};
+use super::{Kubelets, SimCloud, SimCluster, Timing, User, play_kubelets};
 use crate::{
     actors::{Clock, Executors, Turns},
     api::{ids::Digest, time::WallTime},
     journal::{Folder, Journal},
-    rules::event::Start,
+    rules::{event::Start, seen::MachineSeen},
     settings::Settings,
 };
 
@@ -21,6 +21,7 @@ pub struct World {
     pub user: User,
     pub cluster: SimCluster,
     pub ec2: SimCloud,
+    pub kubelets: Rc<Kubelets>,
     pub clock: Clock,
     pub folder: Folder,
     /// Read at each start.
@@ -48,22 +49,37 @@ impl World {
     pub fn simulate<T>(folder: &Folder, from: WallTime, script: impl AsyncFnOnce(&mut World) -> T) -> T {
         // The Kubernetes client draws its jitter from this thread's generator.
         fastrand::seed(0);
+        Clock::jump(0);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
         LocalSet::new().block_on(&runtime.expect("a runtime without I/O can be built"), async {
-            let (settings, clock) = (Settings::default(), Clock::Simulated { from, at: Instant::now() });
+            let (settings, clock) = (Settings::default(), Clock::Simulated { from, at: Instant::now(), skewed: false });
             let (cluster, ec2) = (SimCluster::new(clock), SimCloud::new(clock, Timing::default()));
             let user = User::new(cluster.connect(&settings.namespace, false).acting_as("kubectl"));
             user.install(&[]).await.expect("the simulated cluster is empty");
-            play_kubelets(&user.kube, &ec2, clock);
-            script(&mut Self { user, cluster, ec2, clock, folder: folder.clone(), settings, daemon: None, starts: 0 })
-                .await
+            let kubelets = play_kubelets(&user.kube, &ec2, clock);
+            script(&mut Self {
+                user,
+                cluster,
+                ec2,
+                kubelets,
+                clock,
+                folder: folder.clone(),
+                settings,
+                daemon: None,
+                starts: 0,
+            })
+            .await
         })
     }
 
     pub async fn start(&mut self) {
         assert!(self.daemon.is_none(), "the daemon is running already");
         self.starts += 1;
-        let (settings, cloud, clock) = (self.settings.clone(), self.ec2.clone(), self.clock);
+        let (settings, cloud, clock) = (
+            self.settings.clone(),
+            self.ec2.clone(),
+            Clock::Simulated { from: self.clock.now(), at: Instant::now(), skewed: true },
+        );
         let kube = self.cluster.connect(&settings.namespace, true);
         let start = Start::new(&settings.namespace, settings.rules, Digest::of(&self.starts));
         let journal = Journal::open(&self.folder).await.expect("the journal opens");
@@ -97,6 +113,20 @@ impl World {
         let daemon = self.daemon.take().expect("the daemon is running");
         daemon.task.abort();
         assert!(daemon.task.await.is_err_and(|error| error.is_cancelled()), "the daemon had already ended");
+    }
+
+    /// Sets the Ready condition of these Machines' Nodes.
+    pub async fn set_ready(&self, machines: &[MachineSeen], status: &str) {
+        for node in machines.iter().filter_map(|machine| machine.status.node.as_ref()) {
+            self.set_condition(node.name.as_str(), "Ready", status, self.clock.now())
+                .await
+                .expect("the Node is written");
+        }
+    }
+
+    /// Sets the daemon's wall clock that many milliseconds off everyone else's.
+    pub fn jump_clock(&self, milliseconds: i64) {
+        Clock::jump(milliseconds);
     }
 
     pub async fn pass(&self, seconds: u64) {

@@ -12,7 +12,7 @@ impl Facts {
     pub fn fold(&mut self, record: &Record, woken: &mut Woken) {
         match &record.body {
             Body::Event(event) => self.fold_event(event, record.seq, record.stamp.clock, woken),
-            Body::Decision(decision) => self.fold_decision(decision, record.seq, woken),
+            Body::Decision(decision) => self.fold_decision(decision, record.seq, record.stamp.clock, woken),
         }
     }
 
@@ -31,10 +31,19 @@ impl Facts {
             Event::Set(seen) => self.put_set(seen, seq, woken),
             Event::Gone(Object::Set(name)) => {
                 self.sets.remove(name);
-                woken.insert(ActorId::Set(name.clone()));
+                woken.extend([ActorId::Set(name.clone()), ActorId::Brake]);
             }
-            Event::Node(seen) => self.put_node(&seen.name, Some(seen), woken),
-            Event::Gone(Object::Node(name)) => self.put_node(name, None, woken),
+            Event::Node(seen) => self.put_node(&seen.name, Some(seen), now, woken),
+            Event::Gone(Object::Node(name)) => self.put_node(name, None, now, woken),
+            Event::Check(seen) => self.put_check(&seen.name, Some(seen), woken),
+            Event::Gone(Object::Check(name)) => self.put_check(name, None, woken),
+            Event::Controls(seen) => self.put_controls(Some(seen), woken),
+            Event::Gone(Object::Controls) => self.put_controls(None, woken),
+            Event::Book { version, book } => {
+                (self.book_version, self.book) = (version.clone(), book.clone());
+                woken.insert(ActorId::Brake);
+            }
+            Event::Notice { instance, notice } => self.put_notice(instance, notice, seq, now, woken),
             Event::Infrastructure(seen) => {
                 self.infrastructure = seen.clone();
                 self.wake_all(woken);
@@ -68,7 +77,8 @@ impl Facts {
     }
 
     /// One actor's decision reaches another through the facts, in the next turn.
-    fn fold_decision(&mut self, decision: &Decision, seq: Seq, woken: &mut Woken) {
+    fn fold_decision(&mut self, decision: &Decision, seq: Seq, now: LogTime, woken: &mut Woken) {
+        self.fold_finding(decision, seq, now, woken);
         let verb = decision.action.verb();
         if verb.executor().is_none() && !matches!(verb, Verb::Requeue | Verb::Resume) {
             woken.insert(decision.actor.clone());
@@ -84,7 +94,7 @@ impl Facts {
         }
         match (&decision.action, decision.subject.machine.as_ref().and_then(|name| self.machines.get_mut(name))) {
             (Action::Remove, Some(machine)) => machine.deletion = Some(seq),
-            (Action::Cordon | Action::ListPods, Some(machine)) => machine.draining = true,
+            (Action::Cordon | Action::ListPods, Some(machine)) => machine.draining = machine.draining.or(Some(now)),
             _ => {}
         }
     }
@@ -101,13 +111,15 @@ impl Facts {
         let new = seen.map(|seen| Box::new(MachineFacts::after(old.as_deref(), seen, seq, now)));
         fn standing(machine: &Option<Box<MachineFacts>>) -> Option<impl PartialEq> {
             let seen = &machine.as_ref()?.seen;
-            Some((&seen.labels, &seen.owner, seen.deleted, &seen.hands_off, seen.claim(), &seen.status.node))
+            let remediation = [keys::BARE_METAL_REMEDIATION, keys::REMEDIATED_FOR].map(|key| seen.annotations.get(key));
+            let health = (seen.claim(), &seen.status.node, seen.has_failed(), seen.provider.is_ok(), remediation);
+            Some((&seen.labels, &seen.owner, seen.deleted, &seen.hands_off, health))
         }
-        let set_cares = standing(&old) != standing(&new);
+        let others_care = standing(&old) != standing(&new);
         for (machine, present) in old.iter().map(|old| (old, false)).chain(new.iter().map(|new| (new, true))) {
             self.index.machine(machine, present);
-            if set_cares {
-                self.wake_sets_of(&machine.seen, woken);
+            if others_care {
+                self.wake_overseers(&machine.seen, woken);
             }
             if machine.needs_instance() || self.index.slots.contains_key(&machine.seen.uid) {
                 woken.insert(ActorId::Launcher);
@@ -127,25 +139,31 @@ impl Facts {
             new.former_selector = if edited { Some(old.seen.selector) } else { old.former_selector };
         }
         self.sets.insert(seen.name.clone(), new);
-        woken.insert(ActorId::Set(seen.name.clone()));
+        woken.extend([ActorId::Set(seen.name.clone()), ActorId::Brake]);
     }
 
-    fn put_node(&mut self, name: &NodeName, seen: Option<&NodeSeen>, woken: &mut Woken) {
+    fn put_node(&mut self, name: &NodeName, seen: Option<&NodeSeen>, now: LogTime, woken: &mut Woken) {
         let old = self.nodes.remove(name);
-        let standing = |node: &NodeSeen| (node.instance(), node.condition("Ready", "True").cloned());
-        let set_cares = old.as_ref().map(|old| standing(&old.seen)) != seen.map(standing);
-        for (node, present) in old.iter().map(|old| (&old.seen, false)).chain(seen.map(|new| (new, true))) {
+        let new = seen.map(|seen| Box::new(NodeFacts::after(old.as_deref(), seen, now)));
+        fn standing(node: &Option<Box<NodeFacts>>) -> Option<impl PartialEq> {
+            node.as_ref().map(|node| (&node.seen.provider_id, &node.seen.conditions))
+        }
+        let others_care = standing(&old) != standing(&new);
+        for (node, present) in old.iter().map(|old| (old, false)).chain(new.iter().map(|new| (new, true))) {
             self.index.node(node, present);
-            let by_id = node.instance().into_iter().flat_map(|id| self.index.claimants.get(&id));
-            let by_ip = node.internal_ip.iter().flat_map(|ip| self.index.machines_by_ip.get(&ip.into()));
+            let by_id = node.seen.instance().into_iter().flat_map(|id| self.index.claimants.get(&id));
+            let by_ip = node.seen.internal_ip.iter().flat_map(|ip| self.index.machines_by_ip.get(&ip.into()));
             for machine in by_id.chain(by_ip) {
                 woken.insert(ActorId::Machine(machine.clone()));
-                if set_cares {
-                    self.wake_sets_of(&self.machines[machine].seen, woken);
+                if others_care {
+                    self.wake_overseers(&self.machines[machine].seen, woken);
                 }
             }
         }
-        self.nodes.extend(seen.map(|seen| (name.clone(), Box::new(NodeFacts { seen: seen.clone() }))));
+        self.nodes.extend(new.map(|new| (name.clone(), new)));
+        if let Some(old) = old.filter(|_| seen.is_some_and(NodeSeen::is_ready)) {
+            self.reprieve_companions(&old, now);
+        }
     }
 
     fn put_instance(&mut self, seen: &InstanceSeen, woken: &mut Woken) {
@@ -187,7 +205,7 @@ impl Facts {
 
     fn wake_all(&self, woken: &mut Woken) {
         if self.is_synced() {
-            woken.extend(self.objects().filter_map(|object| object.actor()).chain([ActorId::Launcher]));
+            woken.extend(self.objects().filter_map(|object| object.actor()).chain([ActorId::Launcher, ActorId::Brake]));
         }
     }
 
@@ -195,7 +213,8 @@ impl Facts {
         woken.extend(self.index.claimants.get(instance).cloned().map(ActorId::Machine));
     }
 
-    fn wake_sets_of(&self, machine: &MachineSeen, woken: &mut Woken) {
+    fn wake_overseers(&self, machine: &MachineSeen, woken: &mut Woken) {
+        self.wake_repair(woken);
         match machine.owner {
             Some(_) => woken.extend(machine.set().map(ActorId::Set)),
             None => woken.extend(self.sets.keys().cloned().map(ActorId::Set)),
@@ -204,6 +223,7 @@ impl Facts {
 
     fn wake_for_instance(&self, instance: &InstanceSeen, woken: &mut Woken) {
         self.wake_claimants(&instance.id, woken);
+        woken.extend(instance.state.is_ending().then_some(ActorId::Brake));
         let named = instance.tags.get(keys::NAME_TAG).map(MachineName::new);
         woken.extend(named.filter(|name| self.machines.contains_key(name)).map(ActorId::Machine));
         if let Some(slot) = &instance.slot
@@ -227,7 +247,12 @@ impl MachineFacts {
             marked: seen.mark.as_ref().map(|_| old.and_then(|old| old.marked).unwrap_or(seq)),
             relabelled: old.is_some_and(|old| old.relabelled || (old.seen.status.node.is_some() && lost_label(old))),
             deletion: old.and_then(|old| old.deletion).or(seen.deleted.map(|_| seq)),
-            draining: old.is_some_and(|old| old.draining),
+            draining: old.and_then(|old| old.draining),
+            launched: old.and_then(|old| old.launched).or(seen.has_had_instance().then_some(now)),
+            condemned: old.map(|old| old.condemned.clone()).unwrap_or_default(),
+            hold: old.and_then(|old| old.hold.clone()),
+            notice: old.and_then(|old| old.notice.clone()),
+            hinted: old.and_then(|old| old.hinted),
             launch_trouble: same_request
                 .filter(|_| !seen.has_had_instance())
                 .and_then(|old| old.launch_trouble.clone()),

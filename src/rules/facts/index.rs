@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use smol_str::SmolStr;
 
-use super::MachineFacts;
+use super::{MachineFacts, NodeFacts};
 use crate::{
     api::{ids::*, keys},
     rules::{
         launcher::Launch,
-        seen::{InstanceSeen, NodeSeen, Slot},
+        seen::{InstanceSeen, Slot},
     },
 };
 
@@ -44,6 +44,9 @@ pub struct Index {
     pub machines_by_ip: Multi<SmolStr, MachineName>,
     pub unlaunched: BTreeSet<MachineName>,
     pub deleting: BTreeSet<MachineName>,
+    pub ailing: BTreeSet<MachineName>,
+    /// Nodes that were Ready and are not.
+    pub down: BTreeSet<NodeName>,
     pub nodes_by_instance: Multi<InstanceId, NodeName>,
     /// Only Nodes with no providerID.
     pub nodes_by_ip: Multi<SmolStr, NodeName>,
@@ -61,9 +64,13 @@ impl Index {
         self.machines_by_ip.put(seen.internal_ips().map(SmolStr::new), &seen.name, present);
         put(&mut self.unlaunched, seen.name.clone(), present && machine.needs_instance());
         put(&mut self.deleting, seen.name.clone(), present && seen.deleted.is_some());
+        let ailing = !machine.condemned.is_empty() || machine.hold.is_some() || machine.notice.is_some();
+        put(&mut self.ailing, seen.name.clone(), present && ailing && seen.deleted.is_none());
     }
 
-    pub(super) fn node(&mut self, node: &NodeSeen, present: bool) {
+    pub(super) fn node(&mut self, facts: &NodeFacts, present: bool) {
+        let node = &facts.seen;
+        put(&mut self.down, node.name.clone(), present && facts.down_since.is_some());
         self.nodes_by_instance.put(node.instance(), &node.name, present);
         let ip = node.internal_ip.as_ref().filter(|_| node.provider_id.is_none());
         self.nodes_by_ip.put(ip.map(SmolStr::new), &node.name, present);

@@ -3,6 +3,7 @@
 mod fold;
 mod index;
 mod news;
+mod repair;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,8 +12,10 @@ use strum::EnumCount;
 
 pub use self::index::Index;
 use super::{
+    brake::{Book, Hold},
     event::{Kind, Object, Start},
     failure::Failure,
+    health::{CheckSeen, ControlsSeen, Notice},
     launcher::Launch,
     policy::Policy,
     record::{ActorId, LogTime, Seq, Subject},
@@ -20,6 +23,9 @@ use super::{
     state::pairs,
 };
 use crate::api::{ids::*, keys, selector::Selector};
+
+/// How long a queue's hint that an instance has changed keeps the poller looking.
+pub const HINT_LASTS: crate::api::time::Span = crate::api::time::Span::seconds(10);
 
 /// The actors that must decide again.
 pub type Woken = BTreeSet<ActorId>;
@@ -42,6 +48,10 @@ pub struct Facts {
     pub tagging_denied: BTreeSet<Scope>,
     pub ledger_version: Option<String>,
     pub launches: BTreeMap<Token, OpenLaunch>,
+    pub checks: BTreeMap<CheckName, CheckSeen>,
+    pub controls: Option<ControlsSeen>,
+    pub book_version: Option<String>,
+    pub book: Book,
     #[serde(skip)]
     pub index: Index,
 }
@@ -56,7 +66,7 @@ impl<'de> Deserialize<'de> for Facts {
     fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let mut facts = Self::deserialize(from)?;
         facts.machines.values().for_each(|machine| facts.index.machine(machine, true));
-        facts.nodes.values().for_each(|node| facts.index.node(&node.seen, true));
+        facts.nodes.values().for_each(|node| facts.index.node(node, true));
         facts.instances.values().for_each(|instance| facts.index.instance(instance, true));
         facts.launches.values().for_each(|open| facts.index.launch(&open.launch, true));
         Ok(facts)
@@ -77,8 +87,17 @@ pub struct MachineFacts {
     pub relabelled: bool,
     /// The decision to delete it, or else the first sighting of its deletion.
     pub deletion: Option<Seq>,
-    pub draining: bool,
+    /// When its drain began.
+    pub draining: Option<LogTime>,
     pub launch_trouble: Option<LaunchTrouble>,
+    /// When it was first seen with an instance.
+    pub launched: Option<LogTime>,
+    /// The checks that find it sick, each with its decision.
+    pub condemned: BTreeMap<CheckName, (Seq, LogTime)>,
+    pub hold: Option<(Hold, Seq)>,
+    /// The most urgent so far.
+    pub notice: Option<(Notice, Seq)>,
+    pub hinted: Option<LogTime>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -99,6 +118,12 @@ pub struct SetFacts {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NodeFacts {
     pub seen: NodeSeen,
+    pub first_seen: LogTime,
+    /// When each of its conditions was first seen as it is.
+    condition_times: Vec<LogTime>,
+    pub down_since: Option<LogTime>,
+    /// When a Node that went down with it last came back.
+    pub reprieved: Option<LogTime>,
 }
 
 /// A run of look-ups by id that did not find an instance.
@@ -146,7 +171,8 @@ impl Facts {
         match actor {
             ActorId::Set(name) => self.sets.contains_key(name),
             ActorId::Machine(name) => self.machines.contains_key(name),
-            ActorId::Launcher => true,
+            ActorId::Check(name) => self.checks.contains_key(name),
+            ActorId::Launcher | ActorId::Brake => true,
         }
     }
 
@@ -155,12 +181,27 @@ impl Facts {
             Object::Machine(name) => Some(&self.machines.get(name)?.seen.uid),
             Object::Set(name) => Some(&self.sets.get(name)?.seen.uid),
             Object::Node(name) => Some(&self.nodes.get(name)?.seen.uid),
+            Object::Check(name) => Some(&self.checks.get(name)?.uid),
+            Object::Controls => Some(&self.controls.as_ref()?.uid),
+        }
+    }
+
+    pub fn uid_of_actor(&self, actor: &ActorId) -> Option<&Uid> {
+        match actor.clone() {
+            ActorId::Set(name) => self.uid(&Object::Set(name)),
+            ActorId::Check(name) => self.uid(&Object::Check(name)),
+            ActorId::Machine(name) => self.uid(&Object::Machine(name)),
+            _ => None,
         }
     }
 
     pub fn objects(&self) -> impl Iterator<Item = Object> {
         let machines = self.machines.keys().cloned().map(Object::Machine);
-        machines.chain(self.sets.keys().cloned().map(Object::Set)).chain(self.nodes.keys().cloned().map(Object::Node))
+        machines
+            .chain(self.sets.keys().cloned().map(Object::Set))
+            .chain(self.nodes.keys().cloned().map(Object::Node))
+            .chain(self.checks.keys().cloned().map(Object::Check))
+            .chain(self.controls.as_ref().map(|_| Object::Controls))
     }
 
     pub fn owned_by(&self, owner: Option<&Uid>) -> impl Iterator<Item = &MachineFacts> + use<'_> {

@@ -1,4 +1,4 @@
-//! Moves the pods off a deleted Machine's Node. A disruption budget is waited for, however long it takes.
+//! Moves the pods off a deleted Machine's Node. A disruption budget is waited for, for as long as the user allows.
 
 use serde::{Deserialize, Serialize};
 
@@ -19,15 +19,17 @@ use crate::{
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Drain {
-    pub done: bool,
+    /// Once it is over, why the instance may go.
+    done: Option<Box<Reason>>,
     /// The latest listing, until an eviction outdates it.
     pods: Option<Vec<PodSeen>>,
     refused: Vec<Refusal>,
 }
 
 impl Drain {
-    pub fn finished() -> Self {
-        Self { done: true, ..Self::default() }
+    pub fn finished(why: &Reason) -> Self {
+        let cleared = if *why == Reason::NodeEmpty { Reason::DeletedAndDrained } else { why.clone() };
+        Self { done: Some(Box::new(cleared)), ..Self::default() }
     }
 
     pub fn learn(&mut self, action: &Action, outcome: &Outcome) {
@@ -60,7 +62,7 @@ fn stage<'a>(view: &View<'a>) -> Stage<'a> {
     match view.node.filter(|_| !dead) {
         _ if view.seen.annotations.contains_key(keys::SKIP_DRAIN) => Stage::Over(Reason::DeletedWithoutDrain),
         _ if had_node && !view.seen.hooks.pre_drain.is_empty() => Stage::Hooked,
-        _ if view.own.drain.done => Stage::Over(Reason::DeletedAndDrained),
+        _ if let Some(cleared) = &view.own.drain.done => Stage::Over((**cleared).clone()),
         None => Stage::Over(Reason::DeletedWithoutNode),
         Some(_) if view.instance().is_none() && view.seen.status.instance.is_none() => Stage::Unconfirmed,
         Some(node) => Stage::Draining(node),
@@ -87,10 +89,21 @@ pub fn decide(view: &View, plan: &mut Plan) -> Option<Reason> {
                 plan.wait(Reason::ControlPlaneBusy(first));
             }
             None if !node.cordoned => plan.send(Action::Cordon, Reason::Deleting),
-            None => evict(view, node, plan),
+            None => match overdue(view, plan) {
+                Some(deadline) => plan.note(Action::Drained, Reason::DrainDeadlinePassed(deadline)),
+                None => evict(view, node, plan),
+            },
         },
     }
     None
+}
+
+/// The deadline, if the user has set one and it has passed.
+fn overdue(view: &View, plan: &mut Plan) -> Option<Span> {
+    let own = view.seen.annotations.get(keys::DRAIN_DEADLINE).map(|text| text.parse());
+    let deadline = own.unwrap_or(Ok(view.facts.policy().drain_deadline));
+    let deadline = deadline.map_err(|fault| plan.wait(Reason::InvalidDrainDeadline(fault))).ok()?;
+    (deadline > Span::ZERO && plan.reached(view.machine.draining? + deadline)).then_some(deadline)
 }
 
 fn evict(view: &View, node: &NodeSeen, plan: &mut Plan) {
@@ -122,7 +135,7 @@ fn evict(view: &View, node: &NodeSeen, plan: &mut Plan) {
 
 /// Two control-plane drains at once can each hold the disruption that the other needs.
 fn control_plane_ahead(view: &View, node: &NodeSeen) -> Option<MachineName> {
-    if !node.is_control_plane() || view.machine.draining {
+    if !node.is_control_plane() || view.machine.draining.is_some() {
         return None;
     }
     let place = |machine: &MachineSeen, node: &NodeSeen| (!node.cordoned, machine.deleted, machine.name.clone());
@@ -132,7 +145,7 @@ fn control_plane_ahead(view: &View, node: &NodeSeen) -> Option<MachineName> {
             return false;
         };
         let free = other.seen.hooks.pre_drain.is_empty() && other.seen.hands_off.is_none();
-        other.draining || (free && place(&other.seen, &theirs.seen) < place(view.seen, node))
+        other.draining.is_some() || (free && place(&other.seen, &theirs.seen) < place(view.seen, node))
     });
     Some(ahead?.seen.name.clone())
 }

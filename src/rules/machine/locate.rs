@@ -5,7 +5,7 @@ use crate::{
     api::{ids::*, keys, provider::SpecError, time::Span},
     rules::{
         action::Place,
-        facts::{Facts, MachineFacts},
+        facts::{Facts, HINT_LASTS, MachineFacts},
         plan::{Interest, Plan, Watched},
         reason::Reason,
         seen::*,
@@ -152,7 +152,9 @@ impl<'a> View<'a> {
             return;
         }
         let silent = self.node.is_some_and(|node| !node.is_ready());
-        let changing = last.is_none_or(|i| i.state.is_changing() || (silent && i.state == InstanceState::Running));
+        let hinted = self.machine.hinted.is_some_and(|at| !plan.reached(at + HINT_LASTS));
+        let changing =
+            hinted || last.is_none_or(|i| i.state.is_changing() || (silent && i.state == InstanceState::Running));
         let zone = last.map(|instance| instance.zone.clone()).or_else(|| Some(self.seen.provider_id()?.zone));
         let instance = (self.instance_id.clone()).map(|id| Watched {
             id,

@@ -42,6 +42,11 @@ impl Lifecycle {
         let view = View::new(self, machine, facts);
         view.watch(plan);
         upkeep::claim(&view, plan);
+        if let Some((hold, decided)) = machine.hold.as_ref().filter(|_| seen.deleted.is_none()) {
+            plan.cause = Some(*decided);
+            plan.wait(Reason::Held(hold.clone()));
+            plan.cause = None;
+        }
         if seen.deleted.is_some() {
             delete::decide(&view, plan);
         } else if !view.has_failed() {
@@ -59,7 +64,7 @@ impl Lifecycle {
     pub fn decided(&mut self, decision: &Decision) {
         match decision.action {
             Action::Fail => self.failed = Some(Box::new(decision.reason.clone())),
-            Action::Drained => self.drain = Drain::finished(),
+            Action::Drained => self.drain = Drain::finished(&decision.reason),
             _ => {}
         }
     }

@@ -78,8 +78,12 @@ impl Scaler {
         plan.cause = Some(set.scaled.0);
         let unseen: Vec<_> = self.creating.iter().filter(|name| !facts.machines.contains_key(name)).collect();
         let (count, replicas) = (members.len() as u32, set.seen.replicas);
+        let pause = facts.pause(Some(&set.seen.name));
         if count > replicas {
-            self.shrink(set, members, facts, plan);
+            match &pause {
+                Some(pause) => plan.wait(Reason::Held(pause.clone())),
+                None => self.shrink(set, members, facts, plan),
+            }
         } else if count < replicas {
             match runaway(set, strays) {
                 Some(reason) => plan.wait(reason),
@@ -90,7 +94,8 @@ impl Scaler {
         for machine in members.iter().filter(|machine| machine.seen.hands_off.is_none()) {
             if machine.seen.owner.is_none() {
                 about(set, machine, facts, plan).send(Action::Adopt, Reason::Unowned);
-            } else if machine.needs_instance() && machine.seen.provider.is_ok() && count <= replicas {
+            } else if machine.needs_instance() && machine.seen.provider.is_ok() && count <= replicas && pause.is_none()
+            {
                 let age = Span::from(plan.now.time.since(machine.seen.created));
                 let left = Span(LAUNCH_PATIENCE.0.saturating_sub(age.0));
                 // An old Machine that we have only just met may have an instance that EC2 has yet to show us.

@@ -74,7 +74,13 @@ impl SimCluster {
             (Method::GET, _) if param("watch") == "true" => {
                 let events = objects.watch(&path, param("resourceVersion").parse().unwrap_or(0));
                 drop(server);
-                return Ok(Response::new(self.stream(events, path.resource, param("timeoutSeconds"), faulty)));
+                return Ok(Response::new(self.stream(
+                    events,
+                    path.resource,
+                    param("timeoutSeconds"),
+                    param("fieldSelector"),
+                    faulty,
+                )));
             }
             (Method::GET, _) if path.name.is_none() => {
                 Ok(objects.list(&path, param("labelSelector"), param("fieldSelector")))
@@ -92,7 +98,7 @@ impl SimCluster {
         Response::builder().status(code).body(body).map_err(kube::Error::HttpError)
     }
 
-    fn stream(self, events: objects::Changes, resource: String, timeout: &str, faulty: bool) -> Body {
+    fn stream(self, events: objects::Changes, resource: String, timeout: &str, fields: &str, faulty: bool) -> Body {
         let end = Instant::now() + Duration::from_secs(timeout.parse().unwrap_or(300));
         let next = move |mut events: objects::Changes| {
             let (cluster, resource) = (self.clone(), resource.clone());
@@ -100,10 +106,15 @@ impl SimCluster {
                 let (at, line) = events.recv().await?;
                 let lag = cluster.server().watch_lag.get(resource.as_str()).filter(|_| faulty).copied();
                 sleep_until(at + lag.unwrap_or_default()).await;
-                Some((Ok(Frame::data(line)), events))
+                Some((line, events))
             }
         };
-        StreamBody::new(stream::unfold(events, next).take_until(sleep_until(end))).boxed_unsync()
+        let fields = fields.to_owned();
+        let selected = stream::unfold(events, next).filter(move |line: &Bytes| {
+            let wanted = |event: Value| event["type"] == "ERROR" || select::has_field(&event["object"], &fields);
+            std::future::ready(fields.is_empty() || serde_json::from_slice(line).is_ok_and(wanted))
+        });
+        StreamBody::new(selected.map(|line| Ok(Frame::data(line))).take_until(sleep_until(end))).boxed_unsync()
     }
 }
 
