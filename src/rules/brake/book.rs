@@ -16,6 +16,7 @@ use crate::{
         facts::{Facts, MachineFacts},
         plan::Plan,
         policy::Policy,
+        record::{LogTime, Stamp},
         seen::Owner,
     },
 };
@@ -54,6 +55,7 @@ pub struct Repair {
     pub uid: Uid,
     /// Held until a replacement is Ready.
     pub slot: bool,
+    inherited: bool,
     pub control_plane: bool,
     /// Its replacement is created after this.
     pub after: WallTime,
@@ -73,6 +75,13 @@ fn key(machine: &MachineFacts) -> Uid {
 
 fn template(owner: Option<&Owner>, facts: &Facts) -> Option<Digest> {
     Some(facts.set_owning(owner?)?.template.clone())
+}
+
+/// When a Machine counts as having come up. The wait lets the old nodes come back first, if a partition has just healed.
+fn settles_at(machine: &MachineFacts, facts: &Facts) -> Option<LogTime> {
+    let node = facts.node_of(&machine.seen)?;
+    let proven = node.proven.then_some(LogTime::default());
+    proven.or_else(|| Some(node.since("Ready", "True")? + facts.policy().repair_settle))
 }
 
 impl Book {
@@ -95,7 +104,16 @@ impl Book {
     /// Strikes out the repairs that are over. `wanted` says whether a Machine is still to be repaired.
     pub fn tidy(&mut self, facts: &Facts, plan: &mut Plan, wanted: impl Fn(&MachineFacts) -> bool) {
         self.0.retain(|_, page| {
-            page.repairs.retain(|repair| repair.patient(facts).map_or(repair.slot, &wanted));
+            page.repairs.retain_mut(|repair| match repair.patient(facts).map(&wanted) {
+                Some(true) => true,
+                // The slot was an earlier Machine's, whose replacement has yet to prove itself.
+                Some(false) if repair.inherited => {
+                    repair.uid = Uid::default();
+                    true
+                }
+                Some(false) => false,
+                None => repair.slot,
+            });
             page.free_slots(facts, plan);
             let quiet = page.repairs.is_empty() && plan.now.time > page.last_repair + MEMORY.duration();
             // A new template, or none, is a fresh start.
@@ -103,7 +121,13 @@ impl Book {
         });
     }
 
-    pub fn grant(&mut self, machine: &MachineFacts, terms: Terms, facts: &Facts, now: WallTime) {
+    pub fn grant(
+        &mut self,
+        machine: &MachineFacts,
+        terms: Terms,
+        facts: &Facts,
+        Stamp { time: now, clock, .. }: Stamp,
+    ) {
         let (seen, owner) = (&machine.seen, machine.seen.owner.as_ref());
         let siblings = facts.owned_by(owner.map(|owner| &owner.uid));
         let after = siblings.map(|sibling| sibling.seen.created).max().unwrap_or(seen.created);
@@ -129,10 +153,19 @@ impl Book {
         {
             page.slow_boots.push(after);
         }
-        let inherited = page.slot_awaiting(machine, facts).map(|index| page.repairs.remove(index));
-        let (slot, after) = inherited.map_or((terms.slot, after), |earlier| (true, earlier.after));
+        let inherited = page.slot_awaiting(machine, facts, clock).map(|index| page.repairs.remove(index));
+        // Replacements of one wave are created within the same second, so its slots share the earliest time.
+        let after = page.repairs.iter().chain(&inherited).filter(|r| r.slot).fold(after, |after, r| after.min(r.after));
+        let slot = terms.slot || inherited.is_some();
         let (machine, uid) = (seen.name.clone(), seen.uid.clone());
-        page.repairs.push(Repair { machine, uid, slot, control_plane: terms.control_plane, after });
+        page.repairs.push(Repair {
+            machine,
+            uid,
+            slot,
+            inherited: inherited.is_some(),
+            control_plane: terms.control_plane,
+            after,
+        });
         page.last_repair = now;
     }
 }
@@ -146,10 +179,10 @@ pub struct Terms {
 
 impl Page {
     /// The slot that this Machine was meant to free, and so takes over if it is replaced in turn.
-    pub fn slot_awaiting(&self, machine: &MachineFacts, facts: &Facts) -> Option<usize> {
-        self.repairs
-            .iter()
-            .position(|repair| repair.slot && repair.patient(facts).is_none() && machine.seen.created > repair.after)
+    pub fn slot_awaiting(&self, machine: &MachineFacts, facts: &Facts, now: LogTime) -> Option<usize> {
+        let awaits =
+            |repair: &Repair| repair.slot && repair.patient(facts).is_none() && machine.seen.created > repair.after;
+        self.repairs.iter().position(awaits).filter(|_| settles_at(machine, facts).is_none_or(|at| now < at))
     }
 
     fn is_on_probation(&self, machine: &MachineFacts, now: WallTime) -> bool {
@@ -181,9 +214,7 @@ impl Page {
             count += 1;
             // One that is being replaced in turn has taken its slot along.
             if member.seen.created > after && self.repairs.iter().all(|repair| repair.uid != member.seen.uid) {
-                // Staying Ready a while lets the old nodes come back first, if a partition has just healed.
-                let ready = facts.node_of(&member.seen).and_then(|node| node.since("Ready", "True"));
-                let settled = ready.is_some_and(|since| plan.reached(since + facts.policy().repair_settle));
+                let settled = settles_at(member, facts).is_some_and(|at| plan.reached(at));
                 *if settled { &mut up } else { &mut coming } += 1;
             }
         }

@@ -20,7 +20,7 @@ use super::{
     health::{Lift, Remedy, Symptom},
     plan::Plan,
     reason::Reason,
-    record::Subject,
+    record::{LogTime, Subject},
 };
 use crate::api::{ids::MachineName, keys, time::Span};
 
@@ -103,7 +103,7 @@ impl Brake<'_> {
         if (case.is_interruption() && !control_plane) || (facts.book.permits(machine) && self.book.permits(machine)) {
             return self.repair(case, plan);
         }
-        if let Some(other) = self.control_plane_busy(machine).filter(|_| control_plane) {
+        if let Some(other) = self.control_plane_busy(machine, plan.now.clock).filter(|_| control_plane) {
             return Some(Hold::ControlPlaneBusy(other));
         }
         let braked = self.lift.is_none() && !case.is_interruption();
@@ -111,18 +111,14 @@ impl Brake<'_> {
         if braked && let Some(hold) = self.too_soon(case, plan) {
             return Some(hold);
         }
-        let inherits = self.book.page(machine).is_some_and(|page| page.slot_awaiting(machine, facts).is_some());
+        let inherits =
+            self.book.page(machine).is_some_and(|page| page.slot_awaiting(machine, facts, plan.now.clock).is_some());
         if slot && !inherits && !self.has_slot_for(machine) {
             return Some(Hold::NoSlot);
         }
         if plan.reached(machine.first_seen + YOUNGEST) {
             let slow_boot = matches!(case.symptom(), Some(Symptom::NoNode { .. }));
-            self.book.grant(
-                machine,
-                Terms { slot: slot || control_plane, control_plane, slow_boot },
-                facts,
-                plan.now.time,
-            );
+            self.book.grant(machine, Terms { slot: slot || control_plane, control_plane, slow_boot }, facts, plan.now);
         }
         None
     }
@@ -145,12 +141,12 @@ impl Brake<'_> {
         failure.map(|failure| Hold::Failing { verb, failure })
     }
 
-    fn control_plane_busy(&self, machine: &MachineFacts) -> Option<MachineName> {
+    fn control_plane_busy(&self, machine: &MachineFacts, now: LogTime) -> Option<MachineName> {
         let facts = self.facts;
         let deleting = facts.index.deleting.iter().find(|name| facts.is_control_plane(&facts.machines[*name].seen));
         // A failed replacement may be replaced in its turn.
         let inherited =
-            self.book.page(machine).and_then(|page| Some(&page.repairs[page.slot_awaiting(machine, facts)?]));
+            self.book.page(machine).and_then(|page| Some(&page.repairs[page.slot_awaiting(machine, facts, now)?]));
         let repairing = self.book.repairs().find(|repair| repair.control_plane && Some(*repair) != inherited);
         deleting.or(repairing.map(|repair| &repair.machine)).cloned()
     }

@@ -144,7 +144,7 @@ impl Facts {
 
     fn put_node(&mut self, name: &NodeName, seen: Option<&NodeSeen>, now: LogTime, woken: &mut Woken) {
         let old = self.nodes.remove(name);
-        let new = seen.map(|seen| Box::new(NodeFacts::after(old.as_deref(), seen, now)));
+        let new = seen.map(|seen| Box::new(NodeFacts::after(old.as_deref(), seen, self.policy().repair_settle, now)));
         fn standing(node: &Option<Box<NodeFacts>>) -> Option<impl PartialEq> {
             node.as_ref().map(|node| (&node.seen.provider_id, &node.seen.conditions))
         }

@@ -121,6 +121,8 @@ pub struct NodeFacts {
     pub first_seen: LogTime,
     /// When each of its conditions was first seen as it is.
     condition_times: Vec<LogTime>,
+    /// It has stayed Ready for a while at some time, whatever it is now.
+    pub proven: bool,
     pub down_since: Option<LogTime>,
     /// When a Node that went down with it last came back.
     pub reprieved: Option<LogTime>,

@@ -9,8 +9,11 @@ use crate::{
 /// Nodes that fail within this of each other are taken to have failed together.
 const ONE_FAILURE: Span = Span::minutes(2);
 
+/// A Node that is down when first seen, and went down this long after it joined, is taken to have worked.
+const WELL_AFTER_JOINING: Span = Span::minutes(10);
+
 impl NodeFacts {
-    pub(super) fn after(old: Option<&Self>, seen: &NodeSeen, now: LogTime) -> Self {
+    pub(super) fn after(old: Option<&Self>, seen: &NodeSeen, settle: Span, now: LogTime) -> Self {
         let since = |condition: &NodeCondition| {
             let old = old?;
             Some(old.condition_times[old.seen.conditions.iter().position(|held| held == condition)?])
@@ -18,7 +21,16 @@ impl NodeFacts {
         // A new Node starts out not Ready, and that is no outage.
         let was_up = seen.is_unreachable() || old.is_some_and(|old| old.seen.is_ready());
         let down_since = old.and_then(|old| old.down_since).or(was_up.then_some(now)).filter(|_| !seen.is_ready());
+        let proven = match old {
+            Some(old) => old.proven || old.since("Ready", "True").is_some_and(|since| now >= since + settle),
+            None => {
+                let changed =
+                    seen.conditions.iter().find(|condition| condition.kind == "Ready").and_then(|ready| ready.since);
+                !seen.is_ready() && changed > Some(seen.created + WELL_AFTER_JOINING.duration())
+            }
+        };
         Self {
+            proven,
             seen: seen.clone(),
             first_seen: old.map_or(now, |old| old.first_seen),
             condition_times: seen.conditions.iter().map(|condition| since(condition).unwrap_or(now)).collect(),

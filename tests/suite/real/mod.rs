@@ -3,4 +3,5 @@
 mod commands;
 mod daemon;
 mod moto;
+mod repair;
 mod store;

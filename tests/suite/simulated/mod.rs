@@ -1,6 +1,8 @@
 //! The real actors, rules and journal on the simulated cluster and EC2.
 
+mod brake;
 mod deleting;
+mod health;
 mod knowing;
 mod launching;
 mod scaling;

@@ -31,8 +31,10 @@ impl Told {
 
 /// Plays `script` with the daemon running.
 pub fn story(script: impl AsyncFnOnce(&mut World)) -> Told {
-    let temporary = tempfile::tempdir().unwrap();
-    let folder = Folder::new(temporary.path().join("data"));
+    let temporary = tempfile::tempdir().unwrap().keep();
+    let folder = Folder::new(temporary.join("data"));
+    // Tests show their output only when they fail, and only then is the folder still there.
+    println!("the story's journal: machinist audit --data-dir {folder}");
     World::simulate(&folder, DAWN, async |world| {
         world.start().await;
         script(world).await;
@@ -42,7 +44,9 @@ pub fn story(script: impl AsyncFnOnce(&mut World)) -> Told {
     });
     let mut history = History::open(&folder).unwrap();
     replay(&mut history).unwrap();
-    Told(records(&mut history))
+    let told = Told(records(&mut history));
+    std::fs::remove_dir_all(temporary).unwrap();
+    told
 }
 
 pub fn records(history: &mut History) -> Vec<Record> {
@@ -88,4 +92,13 @@ pub async fn one_instance_each(world: &World, set: &str, count: u32) -> Vec<Mach
     claimed.sort();
     assert_eq!(claimed, world.ec2.model().live());
     machines
+}
+
+/// How many of these Machines have been deleted.
+pub async fn removed(user: &machinist::sim::User, machines: &[MachineSeen]) -> usize {
+    let mut count = 0;
+    for machine in machines {
+        count += usize::from(user.machine(&machine.name).await.is_none_or(|now| now.deleted.is_some()));
+    }
+    count
 }
