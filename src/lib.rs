@@ -9,6 +9,7 @@ pub mod cli;
 pub mod cluster;
 pub mod history;
 pub mod journal;
+pub mod leadership;
 #[path = "../migrations/mod.rs"]
 pub mod migrations;
 pub mod notices;

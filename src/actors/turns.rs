@@ -42,6 +42,7 @@ pub struct Turns {
     /// Whom the last turn's decisions concern.
     woken: Woken,
     receipts: Vec<oneshot::Sender<()>>,
+    settled: watch::Sender<bool>,
 }
 
 impl Turns {
@@ -64,7 +65,24 @@ impl Turns {
         let actors =
             state.actors.into_iter().map(|(id, own)| (id, Decider::new(own, around.clone()).start())).collect();
         let (epoch, intake, woken) = ((stamp.clock, Instant::now()), Intake::default(), Woken::new());
-        Ok(Self { journal, clock, epoch, last: stamp, inputs, intake, around, actors, woken, receipts: Vec::new() })
+        Ok(Self {
+            journal,
+            clock,
+            epoch,
+            last: stamp,
+            inputs,
+            intake,
+            around,
+            actors,
+            woken,
+            receipts: Vec::new(),
+            settled: Default::default(),
+        })
+    }
+
+    /// Says through `settled` when the fleet is fit to hand back.
+    pub fn reporting(self, settled: watch::Sender<bool>) -> Self {
+        Self { settled, ..self }
     }
 
     /// Runs until `stop`, and then saves the state. After an error the only way on is to start again.
@@ -82,6 +100,7 @@ impl Turns {
             for receipt in self.receipts.drain(..) {
                 let _ = receipt.send(());
             }
+            self.settled.send_replace(self.around.facts.borrow().is_fit_to_hand_back());
             ready.send_replace(self.around.facts.borrow().is_synced());
             // Saving costs about as much as a few records for each machine, so this keeps it a small share.
             let due = 10_000 + 20 * self.actors.len() as u64;

@@ -51,3 +51,4 @@ pub const CONTROLS: &str = "machinist-controls";
 pub const PAUSE_KEY: &str = "paused";
 pub const LIFT_UNTIL_KEY: &str = "brake-lifted-until";
 pub const LIFT_REASON_KEY: &str = "brake-lifted-because";
+pub const TAKEOVER_KEY: &str = "takeover";

@@ -7,6 +7,7 @@ mod probes;
 mod query;
 mod run;
 mod sandbox;
+mod takeover;
 mod termination_handler;
 
 use std::{io::IsTerminal, path::PathBuf, process::ExitCode};
@@ -54,6 +55,8 @@ enum Command {
     Query(query::Command),
     #[command(flatten)]
     Controls(controls::Command),
+    #[command(flatten)]
+    Takeover(takeover::Command),
     /// On a spot instance: mark its Node when EC2 gives notice
     TerminationHandler(termination_handler::Args),
     /// Play known incidents on a simulated cluster and EC2, and leave a journal to query
@@ -86,6 +89,7 @@ fn dispatch(Cli { command, flags }: Cli) -> Result<()> {
         Command::Run(args) => run::run(args, settings),
         Command::Query(command) => command.run(&settings),
         Command::Controls(command) => command.run(&settings),
+        Command::Takeover(command) => command.run(&settings),
         Command::TerminationHandler(args) => termination_handler::run(args, &settings),
         Command::Demo => demo::run(&settings),
         Command::Sandbox(args) => sandbox::run(args, &settings),

@@ -6,6 +6,7 @@ use http::Method;
 use kube::{Api, api::ObjectMeta, core::DynamicResourceScope};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
+use tokio::{sync::watch, time::Instant};
 
 use crate::rules::failure::{Class, Failure};
 
@@ -107,11 +108,12 @@ pub struct Kube {
     pub namespace: String,
     /// The field manager that our writes are credited to.
     manager: String,
+    fence: Option<watch::Receiver<Instant>>,
 }
 
 impl Kube {
     pub fn new(client: kube::Client, namespace: &str) -> Self {
-        Self { client, namespace: namespace.into(), manager: "machinist".into() }
+        Self { client, namespace: namespace.into(), manager: "machinist".into(), fence: None }
     }
 
     /// Finds the cluster as kubectl does, or else from inside a pod.
@@ -130,6 +132,11 @@ impl Kube {
 
     pub fn acting_as(&self, manager: &str) -> Self {
         Self { manager: manager.into(), ..self.clone() }
+    }
+
+    /// Makes no call after the time in `fence`.
+    pub fn fenced(&self, fence: watch::Receiver<Instant>) -> Self {
+        Self { fence: Some(fence), ..self.clone() }
     }
 
     fn namespace_of<'a>(&'a self, resource: &'a Resource) -> Option<&'a str> {
@@ -156,6 +163,9 @@ impl Kube {
         query: &[(&str, &str)],
         body: Option<&Value>,
     ) -> kube::Result<T> {
+        if self.fence.as_ref().is_some_and(|fence| *fence.borrow() <= Instant::now()) {
+            return Err(kube::Error::Service("this daemon is no longer the leader".into()));
+        }
         let mut url = <Raw as kube::Resource>::url_path(resource, self.namespace_of(resource));
         for part in path {
             url.push('/');
@@ -219,6 +229,22 @@ impl Kube {
     /// A JSON merge patch. None if the object is gone.
     pub async fn patch(&self, resource: &Resource, path: &[&str], patch: &Value) -> Result<Option<Raw>, Failure> {
         found(self.request(Method::PATCH, resource, path, &[], Some(patch)).await)
+    }
+
+    /// Merges `change` into an object that is still at `version`, or makes one where there was none.
+    pub async fn swap(
+        &self,
+        resource: &Resource,
+        name: &str,
+        version: Option<&str>,
+        mut change: Value,
+    ) -> Result<Raw, Failure> {
+        change["metadata"] = serde_json::json!({"name": name, "resourceVersion": version});
+        if version.is_none() {
+            return self.create(resource, &change).await;
+        }
+        let deleted = || Failure::new(Class::Refused, "NotFound", format!("{} {name} was deleted", resource.plural));
+        self.patch(resource, &[name], &change).await?.ok_or_else(deleted)
     }
 
     pub async fn delete(&self, resource: &Resource, name: &str, options: &Value) -> Result<Option<Raw>, Failure> {

@@ -22,17 +22,7 @@ pub async fn read(kube: &Kube) -> Result<Input, Failure> {
 pub async fn write(kube: &Kube, version: Option<&str>, open: &[Launch], close: &[Token]) -> Result<Input, Failure> {
     let opened = open.iter().map(|launch| (launch.token.to_string(), json!(launch).to_string().into()));
     let data: Map<_, _> = opened.chain(close.iter().map(|token| (token.to_string(), Value::Null))).collect();
-    contents(swap(kube, NAME, version, data.into()).await?)
-}
-
-/// Merges `data` into a ConfigMap that is at `version`, or makes one where there was none.
-pub async fn swap(kube: &Kube, name: &str, version: Option<&str>, data: Value) -> Result<Raw, Failure> {
-    let change = json!({"metadata": {"name": name, "resourceVersion": version}, "data": data});
-    let written = match version {
-        Some(_) => kube.patch(&Resource::CONFIG_MAPS, &[name], &change).await?,
-        None => Some(kube.create(&Resource::CONFIG_MAPS, &change).await?),
-    };
-    written.ok_or_else(|| Failure::new(Class::Refused, "NotFound", format!("ConfigMap {name} was deleted")))
+    contents(kube.swap(&Resource::CONFIG_MAPS, NAME, version, json!({"data": data})).await?)
 }
 
 fn contents(map: Raw) -> Result<Input, Failure> {

@@ -5,7 +5,6 @@ use serde_json::{Value, json};
 
 use super::{
     Kube, Raw, Resource,
-    ledger::swap,
     sight::{read, writer},
 };
 use crate::{
@@ -16,6 +15,7 @@ use crate::{
         keys::{self, API_VERSION},
         time::{Span, WallTime},
     },
+    leadership::Takeover,
     rules::{
         brake::Book,
         event::Event,
@@ -85,6 +85,7 @@ pub fn controls(raw: &Raw) -> ControlsSeen {
         uid: raw.uid(),
         pause: raw.data.get(keys::PAUSE_KEY).map(|reason| Pause { reason: reason.clone(), by }),
         lift: raw.data.get(keys::LIFT_UNTIL_KEY).map(lift),
+        handing_back: raw.data.get(keys::TAKEOVER_KEY).is_some_and(|state| state.parse() == Ok(Takeover::HandingBack)),
     }
 }
 
@@ -104,7 +105,7 @@ pub async fn read_book(kube: &Kube) -> Result<Input, Failure> {
 }
 
 pub async fn write_book(kube: &Kube, version: Option<&str>, new: &Book) -> Result<Input, Failure> {
-    book(swap(kube, BOOK, version, json!({"book": json!(new).to_string()})).await?)
+    book(kube.swap(&Resource::CONFIG_MAPS, BOOK, version, json!({"data": {"book": json!(new).to_string()}})).await?)
 }
 
 fn book(map: Raw) -> Result<Input, Failure> {

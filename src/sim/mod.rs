@@ -3,6 +3,7 @@
 mod cluster;
 mod ec2;
 mod kubelets;
+mod replica;
 mod scenes;
 mod user;
 mod world;
@@ -11,6 +12,7 @@ pub use self::{
     cluster::SimCluster,
     ec2::{ACCOUNT, Fault, OTHER_ACCOUNT_KEY, SimCloud, Timing, serve_ec2},
     kubelets::{Kubelets, play_kubelets},
+    replica::Replica,
     scenes::{SCENES, Scene},
     user::{CLUSTER, SET_LABEL, User, provider_spec, until},
     world::World,

@@ -54,7 +54,7 @@ impl World {
         LocalSet::new().block_on(&runtime.expect("a runtime without I/O can be built"), async {
             let (settings, clock) = (Settings::default(), Clock::Simulated { from, at: Instant::now(), skewed: false });
             let (cluster, ec2) = (SimCluster::new(clock), SimCloud::new(clock, Timing::default()));
-            let user = User::new(cluster.connect(&settings.namespace, false).acting_as("kubectl"));
+            let user = User::new(cluster.connect(&settings.namespace, None).acting_as("kubectl"));
             user.install(&[]).await.expect("the simulated cluster is empty");
             let kubelets = play_kubelets(&user.kube, &ec2, clock);
             script(&mut Self {
@@ -80,7 +80,7 @@ impl World {
             self.ec2.clone(),
             Clock::Simulated { from: self.clock.now(), at: Instant::now(), skewed: true },
         );
-        let kube = self.cluster.connect(&settings.namespace, true);
+        let kube = self.cluster.connect(&settings.namespace, Some("daemon"));
         let start = Start::new(&settings.namespace, settings.rules, Digest::of(&self.starts));
         let journal = Journal::open(&self.folder).await.expect("the journal opens");
         let ((stop, stopped), (readiness, ready)) = (oneshot::channel(), watch::channel(false));

@@ -1,5 +1,6 @@
 //! All integration tests, in one binary because each binary takes long to link.
 
+mod chaos;
 mod real;
 mod simulated;
 mod support;

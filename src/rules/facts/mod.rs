@@ -1,6 +1,7 @@
 //! The log folded into one view, which every actor reads and none writes.
 
 mod fold;
+mod handback;
 mod index;
 mod news;
 mod repair;

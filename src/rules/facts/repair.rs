@@ -104,7 +104,7 @@ impl Facts {
 
     pub(super) fn put_controls(&mut self, seen: Option<&ControlsSeen>, woken: &mut Woken) {
         self.controls = seen.cloned();
-        woken.extend(self.sets.keys().cloned().map(ActorId::Set).chain([ActorId::Brake]));
+        woken.extend(self.sets.keys().cloned().map(ActorId::Set).chain([ActorId::Brake, ActorId::Launcher]));
     }
 
     pub(super) fn is_new_notice(&self, instance: &InstanceId, notice: &Notice, now: LogTime) -> bool {

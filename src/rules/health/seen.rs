@@ -77,6 +77,7 @@ pub struct ControlsSeen {
     pub pause: Option<Pause>,
     /// An unreadable lift lifts nothing.
     pub lift: Option<Result<Lift, String>>,
+    pub handing_back: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -81,7 +81,7 @@ enum Progress {
 impl Launcher {
     pub fn decide(&self, facts: &Facts, plan: &mut Plan) {
         let close = settle::decide(self, facts, plan);
-        let open = batch::decide(self, facts, plan);
+        let open = if facts.is_handing_back() { Vec::new() } else { batch::decide(self, facts, plan) };
         if !(open.is_empty() && close.is_empty()) {
             let reason = Reason::LaunchesChanged { opened: open.len() as u32, closed: close.len() as u32 };
             plan.send(Action::Ledger { version: facts.ledger_version.clone(), open, close }, reason);

@@ -4,7 +4,7 @@ mod objects;
 mod select;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     convert::Infallible,
     sync::{Arc, Mutex, MutexGuard},
     time::Duration,
@@ -35,13 +35,31 @@ pub struct Server {
     pub watch_lag: BTreeMap<&'static str, Duration>,
     /// The HTTP status that calls get, by method and resource, such as `PATCH machines`. `*` is every call.
     pub refusals: BTreeMap<&'static str, u16>,
+    /// Calls that take effect and then fail.
+    pub lost_replies: BTreeSet<&'static str>,
+    /// Connections that get no answer.
+    pub severed: BTreeSet<&'static str>,
+    /// Leases aside.
     pub writes: u32,
+}
+
+impl Server {
+    /// Ends every watch, and forgets the history that it could resume from.
+    pub fn break_watches(&mut self) {
+        self.objects.compact();
+    }
 }
 
 impl SimCluster {
     pub fn new(clock: Clock) -> Self {
-        let server =
-            Server { objects: Objects::new(clock), watch_lag: BTreeMap::new(), refusals: BTreeMap::new(), writes: 0 };
+        let server = Server {
+            objects: Objects::new(clock),
+            watch_lag: BTreeMap::new(),
+            refusals: BTreeMap::new(),
+            lost_replies: BTreeSet::new(),
+            severed: BTreeSet::new(),
+            writes: 0,
+        };
         Self(Arc::new(Mutex::new(server)))
     }
 
@@ -49,14 +67,19 @@ impl SimCluster {
         self.0.lock().expect("no one panics with the server in hand")
     }
 
-    /// A connection that faults apply to, or one that they spare.
-    pub fn connect(&self, namespace: &str, faulty: bool) -> Kube {
+    /// Faults apply to a connection that has a name.
+    pub fn connect(&self, namespace: &str, name: Option<&'static str>) -> Kube {
         let cluster = self.clone();
-        let service = tower::service_fn(move |request| cluster.clone().serve(request, faulty));
+        let service = tower::service_fn(move |request| cluster.clone().serve(request, name));
         Kube::new(kube::Client::new(service, namespace), namespace)
     }
 
-    async fn serve(self, request: Request<kube::client::Body>, faulty: bool) -> Result<Response<Body>, kube::Error> {
+    async fn serve(
+        self,
+        request: Request<kube::client::Body>,
+        name: Option<&'static str>,
+    ) -> Result<Response<Body>, kube::Error> {
+        let faulty = name.is_some();
         let (head, body) = request.into_parts();
         let body = serde_json::from_slice(&body.collect_bytes().await?).unwrap_or(Value::Null);
         let query: BTreeMap<_, _> =
@@ -65,9 +88,13 @@ impl SimCluster {
         sleep(LATENCY).await;
 
         let mut server = self.server();
-        server.writes += u32::from(faulty && head.method != Method::GET);
+        if name.is_some_and(|name| server.severed.contains(name)) {
+            return Err(kube::Error::Service("the connection is severed".into()));
+        }
+        server.writes += u32::from(faulty && head.method != Method::GET && path.resource != "leases");
         let call = format!("{} {}", head.method, path.resource);
         let refusal = server.refusals.get(call.as_str()).or(server.refusals.get("*")).filter(|_| faulty).copied();
+        let lost = faulty && server.lost_replies.contains(call.as_str());
         let (objects, manager) = (&mut server.objects, param("fieldManager"));
         let answer: Answer = match (head.method, refusal) {
             (_, Some(code)) => refuse(code, if code == 409 { "Conflict" } else { "Simulated" }, "a simulated fault"),
@@ -92,6 +119,7 @@ impl SimCluster {
             (Method::DELETE, _) => objects.delete(&path, &body),
             _ => refuse(405, "MethodNotAllowed", "the simulated cluster does not serve this"),
         };
+        let answer = if lost { refuse(504, "Timeout", "the reply was lost") } else { answer };
         let (code, document) =
             answer.map_or_else(|status| (status["code"].as_u64().unwrap_or(500) as u16, status), |ok| (200, ok));
         let body = Full::new(document.to_string().into()).boxed_unsync();

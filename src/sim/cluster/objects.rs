@@ -106,6 +106,13 @@ impl Objects {
         changes
     }
 
+    pub fn compact(&mut self) {
+        for collection in self.collections.values_mut() {
+            (collection.watchers, collection.history, collection.forgotten) =
+                (Vec::new(), VecDeque::new(), self.version);
+        }
+    }
+
     /// Stores the object, or removes it if it is deleted and nothing holds it.
     fn store(&mut self, path: &Path, mut object: Value, event: &str) -> Answer {
         self.version += 1;

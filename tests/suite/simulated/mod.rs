@@ -5,4 +5,5 @@ mod deleting;
 mod health;
 mod knowing;
 mod launching;
+mod leading;
 mod scaling;

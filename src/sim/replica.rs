@@ -1,0 +1,70 @@
+//! A daemon in the simulated world that competes for the Lease, as each real one does.
+
+use std::rc::Rc;
+
+use tokio::{
+    sync::watch,
+    task::{JoinHandle, LocalSet},
+    time::Instant,
+};
+
+use super::World;
+use crate::{
+    actors::{Clock, Executors, Turns},
+    api::ids::Digest,
+    journal::{Folder, Journal},
+    leadership::{Election, Standing, Term},
+    rules::event::Start,
+};
+
+pub struct Replica {
+    pub name: &'static str,
+    pub folder: Folder,
+    standing: watch::Receiver<Standing>,
+    task: JoinHandle<anyhow::Result<()>>,
+}
+
+impl World {
+    /// `name` is its seat, its folder beside the world's own, and its connection to the cluster.
+    pub fn replica(&self, name: &'static str) -> Replica {
+        let folder = Folder::new(self.folder.path().with_file_name(name));
+        let clock = Clock::Simulated { from: self.clock.now(), at: Instant::now(), skewed: true };
+        let (settings, cloud) = (self.settings.clone(), self.ec2.clone());
+        let kube = self.cluster.connect(&settings.namespace, Some(name));
+        let (announce, standing) = watch::channel(Standing::default());
+        let election = Election::new(kube.clone(), clock, name, &fastrand::u32(..).to_string(), announce);
+        let act = async move |journal, term: Term<'_>| {
+            let start = Start::new(&settings.namespace, settings.rules.clone(), Digest::of(&fastrand::u64(..)));
+            let connect = async |inbox| {
+                Ok(Executors::start(kube.fenced(term.fence), Rc::new(cloud.clone()), settings.ec2, inbox))
+            };
+            let turns = async {
+                Turns::start(journal, start, clock, connect)
+                    .await?
+                    .reporting(term.settled)
+                    .run(term.over, Default::default())
+                    .await
+            };
+            LocalSet::new().run_until(turns).await
+        };
+        let own = folder.clone();
+        let task = tokio::task::spawn_local(election.lead(
+            std::future::pending(),
+            async move || Journal::open(&own).await,
+            act,
+        ));
+        Replica { name, folder, standing, task }
+    }
+}
+
+impl Replica {
+    pub fn standing(&self) -> Standing {
+        self.standing.borrow().clone()
+    }
+
+    pub async fn crash(self) {
+        self.task.abort();
+        let ended = self.task.await;
+        assert!(ended.as_ref().is_err_and(|error| error.is_cancelled()), "{} had already ended: {ended:?}", self.name);
+    }
+}
