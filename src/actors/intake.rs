@@ -24,7 +24,7 @@ const REMEMBER_DELETED: Duration = Duration::from_secs(600);
 pub struct Intake {
     /// The newest version of each object, and when it came.
     newest: BTreeMap<Object, (Option<u64>, Instant)>,
-    deleted: BTreeSet<Uid>,
+    deleted: BTreeMap<Uid, Instant>,
     deleted_at: VecDeque<(Instant, Uid)>,
 }
 
@@ -70,9 +70,11 @@ impl Intake {
         let overruled = |came: Instant| read_since.is_some_and(|since| came < since);
         let outdated =
             |&(newest, came): &(Option<u64>, Instant)| version.is_some() && version < newest && !overruled(came);
-        if self.deleted.contains(uid) || self.newest.get(&object).is_some_and(outdated) {
+        if self.deleted.get(uid).is_some_and(|came| !overruled(*came)) || self.newest.get(&object).is_some_and(outdated)
+        {
             return Vec::new();
         }
+        self.deleted.remove(uid);
         let predecessor = facts.uid(&object).filter(|held| *held != uid).cloned();
         let gone = predecessor.and_then(|held| self.deleted(object.clone(), held, facts));
         self.newest.insert(object, (version, Instant::now()));
@@ -83,7 +85,7 @@ impl Intake {
         while let Some((_, old)) = self.deleted_at.pop_front_if(|(at, _)| at.elapsed() > REMEMBER_DELETED) {
             self.deleted.remove(&old);
         }
-        if self.deleted.insert(uid.clone()) {
+        if self.deleted.insert(uid.clone(), Instant::now()).is_none() {
             self.deleted_at.push_back((Instant::now(), uid.clone()));
         }
         (facts.uid(&object) == Some(&uid)).then(|| {

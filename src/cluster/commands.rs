@@ -63,7 +63,12 @@ impl Commands {
             Action::Create { generation } => {
                 self.create(&set(), *generation, machine_name.unwrap_or_default(), seen).await?
             }
-            Action::Adopt => machine().edit(seen, |raw| adopt(raw, &set())).await?,
+            Action::Adopt => {
+                // A set that is being deleted may have just let go of this Machine so that it survives.
+                if set().get(seen).await?.is_some_and(|set| set.metadata.deletion_timestamp.is_none()) {
+                    machine().edit(seen, |raw| adopt(raw, &set())).await?;
+                }
+            }
             Action::Review { selector, .. } => return review(&set(), selector, seen).await,
             Action::Remove => machine().delete(seen).await?,
             Action::SetStatus(status) => {

@@ -3,7 +3,7 @@
 use std::{pin::pin, time::Duration};
 
 use futures::StreamExt;
-use kube::runtime::{WatchStreamExt, watcher};
+use kube::runtime::watcher;
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -33,12 +33,28 @@ pub fn watch_all(kube: &Kube, inbox: &Inbox) {
 }
 
 async fn watch(watched: &'static Watched, kube: Kube, inbox: Inbox) {
+    let (plural, mut backoff) = (&watched.resource.plural, watcher::DefaultBackoff::default());
+    loop {
+        match follow(watched, &kube, &inbox).await {
+            watcher::Error::InitialListFailed(kube::Error::Api(status)) if status.code == 404 => tracing::warn!(
+                "the cluster does not serve {plural}; install the CRDs with `machinist manifests | kubectl apply -f -`"
+            ),
+            watcher::Error::WatchError(status) if status.code == 410 => tracing::debug!("listing {plural} again"),
+            error => tracing::warn!("cannot watch {plural}: {}", plain(error)),
+        }
+        inbox.send([Input::Event(Event::Unsynced(watched.kind))]);
+        sleep(backoff.next().unwrap_or(RETRY)).await;
+    }
+}
+
+/// Lists, and then watches until something fails.
+async fn follow(watched: &Watched, kube: &Kube, inbox: &Inbox) -> watcher::Error {
     let mut config = watcher::Config::default().page_size(250);
     config.field_selector = watched.only.map(|name| format!("metadata.name={name}"));
-    let mut events = pin!(watcher(kube.api(&watched.resource), config).default_backoff());
+    let mut events = pin!(watcher(kube.api(&watched.resource), config));
     let (mut since, mut items) = (Instant::now(), Vec::new());
-    while let Some(event) = events.next().await {
-        match event {
+    loop {
+        match events.next().await.expect("a watcher never ends") {
             Ok(watcher::Event::Init) => (since, items) = (Instant::now(), Vec::new()),
             Ok(watcher::Event::InitApply(raw)) => items.push(watched.sighting(&raw)),
             Ok(watcher::Event::InitDone) => {
@@ -46,11 +62,7 @@ async fn watch(watched: &'static Watched, kube: Kube, inbox: Inbox) {
             }
             Ok(watcher::Event::Apply(raw)) => inbox.send([Input::Sighted(watched.sighting(&raw))]),
             Ok(watcher::Event::Delete(raw)) => inbox.send([watched.deleted(raw.name(), raw.uid())]),
-            Err(watcher::Error::InitialListFailed(kube::Error::Api(status))) if status.code == 404 => tracing::warn!(
-                "the cluster does not serve {}; install the CRDs with `machinist manifests | kubectl apply -f -`",
-                watched.resource.plural
-            ),
-            Err(error) => tracing::warn!("cannot watch {}: {}", watched.resource.plural, plain(error)),
+            Err(error) => return error,
         }
     }
 }

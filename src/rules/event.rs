@@ -20,6 +20,8 @@ pub enum Event {
     Started(Box<Start>),
     /// This kind has been listed in full since the start. Nothing is decided until every kind has.
     Synced(Kind),
+    /// Its watch has failed, so what is held of this kind may be out of date.
+    Unsynced(Kind),
     Machine(Box<MachineSeen>),
     Set(Box<SetSeen>),
     Node(Box<NodeSeen>),

@@ -42,7 +42,7 @@ pub struct Case<'a> {
 pub type Censuses<'a> = BTreeMap<&'a CheckName, Census>;
 
 impl<'a> Case<'a> {
-    /// The strongest case: one that nothing bars, and of those a spot interruption.
+    /// The strongest case: one that nothing bars, that has yet to be acted on, and of those a spot interruption.
     pub fn against(
         machine: &'a MachineFacts,
         facts: &'a Facts,
@@ -57,7 +57,7 @@ impl<'a> Case<'a> {
             case.bar = facts.pause(machine.seen.set().as_ref()).or(case.bar).or(unowned.then_some(Hold::NoOwner));
             case
         });
-        cases.min_by_key(|case| (case.bar.is_some(), !case.is_interruption()))
+        cases.min_by_key(|case| (case.bar.is_some(), case.is_handed_over(), !case.is_interruption()))
     }
 
     fn by_notice(machine: &'a MachineFacts, facts: &Facts) -> Option<Self> {

@@ -42,7 +42,9 @@ pub fn decide(facts: &Facts, plan: &mut Plan) {
     let cases: BTreeMap<_, _> = cases.map(|case| (&case.machine.seen.name, case)).collect();
     let mut book = facts.book.clone();
     book.tidy(facts, plan, |machine| {
-        cases.get(&machine.seen.name).is_some_and(|case| case.bar.is_none() || case.is_handed_over())
+        let handed_over =
+            [keys::REMEDIATED_FOR, keys::BARE_METAL_REMEDIATION].map(|key| machine.seen.annotations.contains_key(key));
+        handed_over.contains(&true) || cases.get(&machine.seen.name).is_some_and(|case| case.bar.is_none())
     });
     let slots = if cases.is_empty() { 0 } else { slots(facts) };
     let mut brake = Brake { facts, cases: &cases, book, slots, lift: lift(facts, plan) };

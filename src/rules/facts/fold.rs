@@ -26,6 +26,7 @@ impl Facts {
                 self.synced.insert(*kind);
                 self.wake_all(woken);
             }
+            Event::Unsynced(kind) => drop(self.synced.remove(kind)),
             Event::Machine(seen) => self.put_machine(&seen.name, Some(seen), seq, now, woken),
             Event::Gone(Object::Machine(name)) => self.put_machine(name, None, seq, now, woken),
             Event::Set(seen) => self.put_set(seen, seq, woken),
@@ -94,6 +95,7 @@ impl Facts {
         }
         match (&decision.action, decision.subject.machine.as_ref().and_then(|name| self.machines.get_mut(name))) {
             (Action::Remove, Some(machine)) => machine.deletion = Some(seq),
+            (Action::Release, Some(machine)) => machine.released = true,
             (Action::Cordon | Action::ListPods, Some(machine)) => machine.draining = machine.draining.or(Some(now)),
             _ => {}
         }
@@ -252,6 +254,7 @@ impl MachineFacts {
             condemned: old.map(|old| old.condemned.clone()).unwrap_or_default(),
             hold: old.and_then(|old| old.hold.clone()),
             notice: old.and_then(|old| old.notice.clone()),
+            released: old.is_some_and(|old| old.released),
             hinted: old.and_then(|old| old.hinted),
             launch_trouble: same_request
                 .filter(|_| !seen.has_had_instance())

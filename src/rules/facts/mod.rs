@@ -88,6 +88,8 @@ pub struct MachineFacts {
     pub relabelled: bool,
     /// The decision to delete it, or else the first sighting of its deletion.
     pub deletion: Option<Seq>,
+    /// It has been decided to let it go, so it no longer stands for its instance.
+    pub released: bool,
     /// When its drain began.
     pub draining: Option<LogTime>,
     pub launch_trouble: Option<LaunchTrouble>,

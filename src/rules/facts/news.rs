@@ -14,6 +14,7 @@ impl Facts {
         match event {
             Event::Started(_) | Event::Outcome { .. } => true,
             Event::Synced(kind) => !self.synced.contains(kind),
+            Event::Unsynced(kind) => self.synced.contains(kind),
             Event::Machine(seen) => self.machines.get(&seen.name).is_none_or(|held| held.seen != **seen),
             Event::Set(seen) => self.sets.get(&seen.name).is_none_or(|held| held.seen != **seen),
             Event::Node(seen) => self.nodes.get(&seen.name).is_none_or(|held| held.seen != **seen),

@@ -24,6 +24,8 @@ pub struct Drain {
     /// The latest listing, until an eviction outdates it.
     pods: Option<Vec<PodSeen>>,
     refused: Vec<Refusal>,
+    /// The last round of evictions met no refusal.
+    swept: bool,
 }
 
 impl Drain {
@@ -39,7 +41,9 @@ impl Drain {
                     .retain(|refusal| pods.iter().any(|pod| !pod.terminating && pod.to_string() == refusal.pod));
                 self.pods = Some(pods.clone());
             }
-            (_, Outcome::Evicted { refused }) => (self.pods, self.refused) = (None, refused.clone()),
+            (_, Outcome::Evicted { refused }) => {
+                (self.pods, self.refused, self.swept) = (None, refused.clone(), refused.is_empty());
+            }
             (Action::Evict { .. }, _) => self.pods = None,
             _ => {}
         }
@@ -113,8 +117,8 @@ fn evict(view: &View, node: &NodeSeen, plan: &mut Plan) {
     }
     let Some(pods) = &drain.pods else { return plan.send(Action::ListPods, Reason::Deleting) };
 
-    // A pod that tolerates the cordon comes back as often as it is evicted.
-    let returned = |pod: &PodSeen| pod.tolerates_cordon && Some(pod.created) > view.seen.deleted;
+    // A pod that tolerates the cordon comes back as often as it is evicted, so its budget is asked only once.
+    let returned = |pod: &PodSeen| drain.swept && pod.tolerates_cordon && Some(pod.created) > view.seen.deleted;
     let (leaving, staying): (Vec<_>, Vec<_>) =
         pods.iter().filter(|pod| !returned(pod)).partition(|pod| pod.terminating);
     // No kubelet will confirm that a pod has left an unreachable node.

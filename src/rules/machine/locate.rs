@@ -74,7 +74,8 @@ impl<'a> View<'a> {
     /// Other Machines that name the same instance.
     pub fn rivals(&self) -> impl Iterator<Item = &'a MachineSeen> {
         let claimants = self.instance_id.iter().flat_map(|id| self.facts.index.claimants.get(id));
-        claimants.filter(|name| **name != self.seen.name).map(|name| &self.facts.machines[name].seen)
+        let others = claimants.filter(|name| **name != self.seen.name).map(|name| &self.facts.machines[name]);
+        others.filter(|other| !other.released).map(|other| &other.seen)
     }
 
     fn last_sighting(&self) -> Option<&'a InstanceSeen> {

@@ -256,3 +256,27 @@ fn machines_that_came_up_do_not_pass_for_a_stuck_replacement() {
         assert_eq!(removed(world, &machines).await, 0, "the one slot is still taken");
     });
 }
+
+#[test]
+fn a_reboot_keeps_its_slot_and_does_not_hide_a_later_delete() {
+    story(async |world| {
+        let machines = world.fleet("workers", 3).await;
+        all_checked(world, json!({})).await;
+        world
+            .patch(
+                &Resource::CHECKS,
+                "all",
+                json!({"metadata": {"annotations": {keys::REMEDIATION_STRATEGY: "external-baremetal"}}}),
+            )
+            .await;
+        let later = json!([{"type": "Ready", "status": "False", "timeout": "30m"}]);
+        world.health_check("workers", json!({"unhealthyConditions": later})).await;
+        world.set_ready(&machines[..2], "Unknown").await;
+        world.pass(400).await;
+        world.set_ready(&machines[..1], "False").await;
+        world.pass(900).await;
+        assert!(waiting(world, &machines[1]).await.contains("every repair slot is taken"));
+        world.pass(910).await;
+        assert_eq!(removed(world, &machines[..1]).await, 1);
+    });
+}

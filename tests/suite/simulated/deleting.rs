@@ -103,17 +103,24 @@ fn a_machine_can_ask_for_no_drain() {
 }
 
 #[test]
-fn a_pod_that_tolerates_the_cordon_is_evicted_once() {
+fn a_pod_that_tolerates_the_cordon_is_evicted_under_its_budget_but_not_for_ever() {
     story(async |world| {
-        let machine = world.fleet("workers", 1).await.remove(0);
-        let tolerant = json!({"spec": {"tolerations": [{"operator": "Exists"}]}});
-        world.pod("first", node(&machine), tolerant.clone()).await;
-        world.budget("first", 0).await;
+        let hook = json!({"template": {"spec": {"lifecycleHooks": {"preDrain": [{"name": "hold", "owner": "test"}]}}}});
+        world.machine_set("workers", 1, json!({}), hook).await;
+        let machine = world.until_running("workers", 1).await.remove(0);
         world.scale("workers", 0).await;
         world.pass(5).await;
+        world.pod("slow", node(&machine), json!({"spec": {"terminationGracePeriodSeconds": 300}})).await;
+        let tolerant = json!({"spec": {"tolerations": [{"operator": "Exists"}]}});
+        world.pod("late", node(&machine), tolerant.clone()).await;
+        world.budget("late", 0).await;
+        world.patch(&Resource::MACHINES, &machine.name, json!({"spec": {"lifecycleHooks": null}})).await;
+        world.pass(60).await;
+        assert!(waiting(world, &machine).await.contains("late is held by budget"));
+        world.budget("late", 1).await;
+        world.pass(60).await;
         world.pod("returned", node(&machine), tolerant).await;
-        world.budget("first", 1).await;
-        until_gone(world, &machine, 60).await;
+        until_gone(world, &machine, 300).await;
         assert_eq!(pods(world).await, ["returned"]);
     });
 }

@@ -264,3 +264,48 @@ fn objects_of_another_authority_or_that_cannot_be_read_are_left_alone() {
     });
     assert!(told.says(Verb::Requeue, "authoritativeAPI is ClusterAPI") && told.says(Verb::Requeue, "spec.taints"));
 }
+
+#[test]
+fn two_machines_with_one_instance_deleted_together_leak_nothing() {
+    for gap in [0, 1, 3, 10] {
+        story(async |world| {
+            let original = world.fleet("workers", 1).await.remove(0);
+            lone_machine(world, "copy", json!({"providerID": original.provider_id})).await;
+            world.delete(&Resource::SETS, "workers").await;
+            world.pass(30).await;
+            world.delete(&Resource::MACHINES, "copy").await;
+            tokio::time::sleep(std::time::Duration::from_millis(gap)).await;
+            world.delete(&Resource::MACHINES, &original.name).await;
+            one_instance_each(world, "workers", 0).await;
+        });
+    }
+}
+
+#[test]
+fn nothing_is_decided_while_a_watch_is_broken() {
+    story(async |world| {
+        world.health_check("workers", json!({"nodeStartupTimeout": "1m"})).await;
+        world.machine_set("workers", 1, json!({}), json!({})).await;
+        world.pass(7).await;
+        world.cluster.server().refusals.insert("GET nodes", 403);
+        world.cluster.server().break_watches();
+        world.pass(600).await;
+        assert!(!world.is_ready());
+        world.cluster.server().refusals.clear();
+        one_instance_each(world, "workers", 1).await;
+        assert_eq!(world.ec2.model().instances.len(), 1);
+    });
+}
+
+#[test]
+fn machines_that_a_deleted_set_let_go_are_not_adopted_again() {
+    story(async |world| {
+        let machine = world.fleet("workers", 1).await.remove(0);
+        world.pass(30).await;
+        world.cluster.server().watch_lag.insert("machinesets", std::time::Duration::from_secs(20));
+        world.delete(&Resource::SETS, "workers").await;
+        world.patch(&Resource::MACHINES, &machine.name, json!({"metadata": {"ownerReferences": null}})).await;
+        world.pass(60).await;
+        assert_eq!(world.machine(&machine.name).await.unwrap().owner, None);
+    });
+}
