@@ -41,3 +41,31 @@ pub fn has_field(object: &Value, selector: &str) -> bool {
         .split_once('=')
         .is_none_or(|(path, wanted)| path.split('.').fold(object, |value, step| &value[step]) == wanted)
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection, prelude::*};
+
+    use super::*;
+
+    fn labels() -> impl Strategy<Value = Labels> {
+        collection::btree_map("[a-c]", "[xy]?", 0..3)
+    }
+
+    fn requirement() -> impl Strategy<Value = Requirement> {
+        ("[a-c]", "In|NotIn|Exists|DoesNotExist", collection::vec("[xy]", 1..3)).prop_map(|(key, operator, values)| {
+            Requirement { key, values: if operator.ends_with("In") { values } else { Vec::new() }, operator }
+        })
+    }
+
+    proptest! {
+        /// A set compares its own count with the API server's, which works from the written form.
+        #[test]
+        fn a_written_selector_selects_the_same(
+            match_labels in labels(), match_expressions in collection::vec(requirement(), 0..3), object in labels()
+        ) {
+            let selector = Selector { match_labels, match_expressions };
+            prop_assert_eq!(parse_labels(&selector.to_string()).matches(&object), selector.matches(&object));
+        }
+    }
+}

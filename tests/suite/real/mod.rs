@@ -2,6 +2,7 @@
 
 mod commands;
 mod daemon;
+mod faults;
 mod moto;
 mod repair;
 mod store;

@@ -1,6 +1,7 @@
 //! Child processes that end with their test, and the machinist binary in a home of its own.
 
 use std::{
+    ffi::OsString,
     fs::{self, File},
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus},
@@ -11,6 +12,7 @@ use tempfile::TempDir;
 pub struct Process {
     child: Child,
     log: PathBuf,
+    words: Vec<OsString>,
 }
 
 impl Process {
@@ -20,6 +22,7 @@ impl Process {
         let program = command.get_program();
         Self {
             child: child.unwrap_or_else(|error| panic!("cannot run {program:?}; tests/run installs it: {error}")),
+            words: [program].into_iter().chain(command.get_args()).map(Into::into).collect(),
             log,
         }
     }
@@ -27,6 +30,16 @@ impl Process {
     pub fn log(&self) -> String {
         fs::read_to_string(&self.log).unwrap()
     }
+
+    /// With the same arguments, in this process's environment.
+    pub fn restart(&mut self) {
+        let _ = (self.child.kill(), self.child.wait());
+        *self = Self::spawn(Command::new(&self.words[0]).args(&self.words[1..]), self.log.clone());
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+ self.child.try_wait().unwrap().is_some()
+}
 
     /// Sends SIGTERM and waits.
     pub fn terminate(&mut self) -> ExitStatus {

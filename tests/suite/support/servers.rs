@@ -25,7 +25,8 @@ fn free_port() -> u16 {
 pub struct Cluster {
     pub user: User,
     pub kubeconfig: PathBuf,
-    _processes: [Process; 2],
+    api_server: Process,
+    _etcd: Process,
     _folder: TempDir,
 }
 
@@ -76,7 +77,14 @@ impl Cluster {
         let namespaces = Resource::global("v1", "namespaces");
         until("kube-apiserver serves", 180, async || kube.get(&namespaces, "default").await.is_ok_and(|n| n.is_some()))
             .await;
-        Self { user: User::new(kube), kubeconfig, _processes: [api_server, etcd], _folder: folder }
+        Self { user: User::new(kube), kubeconfig, api_server, _etcd: etcd, _folder: folder }
+    }
+
+    /// Kills it and starts it again.
+    pub async fn restart_api_server(&mut self) {
+        self.api_server.restart();
+        let machines = async || self.user.kube.list(&Resource::MACHINES, &[], Some).await.is_ok();
+        until("kube-apiserver serves again", 180, machines).await;
     }
 
     pub fn kubectl(&self, args: &[&str]) -> std::process::Output {
