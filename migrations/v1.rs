@@ -1,4 +1,4 @@
-//! Format 1: blocks of records, saved states and the chain's head, in one sled tree. Its types are those in `rules`.
+//! Format 1: blocks of records, their labels, saved states and the chain's head, in one sled tree. Its types are those in `rules`.
 
 use anyhow::Result;
 

@@ -1,16 +1,23 @@
 //! Decides history again, turn by turn, and compares.
 
-use anyhow::{Result, bail};
+use std::fmt;
+
+use anyhow::Result;
 
 use crate::{
+    api::time::WallTime,
     journal::{History, Link},
     rules::{
         self,
         facts::Woken,
-        record::{Decision, Record},
+        plan::Verdict,
+        record::{ActorId, Decision, Record, Seq, Stamp},
         state::State,
     },
 };
+
+/// A turn can hold a whole listing of the fleet.
+const INPUTS_SHOWN: usize = 10;
 
 #[derive(Debug, Default)]
 pub struct Replayed {
@@ -19,47 +26,130 @@ pub struct Replayed {
     pub head: Link,
 }
 
-/// Fails at the first record that breaks the chain, or decision that the rules do not reproduce.
+/// The first decision that the rules do not reproduce, and what it was made from.
+#[derive(Debug, thiserror::Error)]
+pub struct Difference {
+    pub turn: Seq,
+    pub time: WallTime,
+    pub recorded_rules: u32,
+    pub recorded: Option<Decision>,
+    pub replayed: Option<Decision>,
+    /// What the rules read, by label, as JSON.
+    pub inputs: Vec<(String, serde_json::Value)>,
+}
+
+/// Fails at the first record that breaks the chain, or with the first `Difference`.
 pub fn replay(history: &mut History) -> Result<Replayed> {
+    replay_with(history, State::decide, |_| {})
+}
+
+/// Replays under the rules `decide`, and shows `passing` each link of the chain.
+pub fn replay_with(
+    history: &mut History,
+    decide: impl Fn(&State, &ActorId, Stamp) -> Verdict,
+    mut passing: impl FnMut(Link),
+) -> Result<Replayed> {
     let (head, mut state) = history.beginning()?;
-    let (mut tally, mut turn) = (Replayed { head, ..Replayed::default() }, Vec::<Record>::new());
-    history.scan(head, |record, link| {
-        if turn.last().is_some_and(|last| last.stamp.turn != record.stamp.turn) {
-            replay_turn(&mut state, &turn)?;
-            turn.clear();
-        }
+    let mut tally = Replayed { head, ..Replayed::default() };
+    passing(head);
+    let count = |link| {
         (tally.records, tally.head) = (tally.records + 1, link);
-        tally.decisions += u64::from(record.decision().is_some());
-        turn.push(record);
+        passing(link);
+    };
+    each_turn(history, head, count, |now, events, decisions| {
+        let mut woken = Woken::new();
+        events.iter().for_each(|event| state.fold(event, &mut woken));
+        // A timer leaves no record but the decisions that it leads to.
+        let recorded: Vec<&Decision> = decisions.iter().filter_map(Record::decision).collect();
+        woken.extend(recorded.iter().map(|decision| decision.actor.clone()));
+        let decided: Vec<_> = woken.iter().flat_map(|actor| decide(&state, actor, now).decisions).collect();
+        let mut pairs = (0..decided.len().max(recorded.len())).map(|at| (recorded.get(at).copied(), decided.get(at)));
+        if let Some((recorded, replayed)) = pairs.find(|(recorded, replayed)| recorded != replayed) {
+            return Err(Difference::new(&state, now, events, recorded, replayed).into());
+        }
+        tally.decisions += recorded.len() as u64;
+        decisions.iter().for_each(|decision| state.fold(decision, &mut Woken::new()));
         Ok(())
     })?;
-    replay_turn(&mut state, &turn)?;
     Ok(tally)
 }
 
-fn replay_turn(state: &mut State, turn: &[Record]) -> Result<()> {
-    let Some(first) = turn.first() else { return Ok(()) };
-    let (events, decisions) = turn.split_at(turn.partition_point(|record| record.event().is_some()));
-    let mut woken = Woken::new();
-    events.iter().for_each(|event| state.fold(event, &mut woken));
-    // A timer leaves no record but the decisions that it leads to.
-    let recorded: Vec<&Decision> = decisions.iter().filter_map(Record::decision).collect();
-    woken.extend(recorded.iter().map(|decision| decision.actor.clone()));
-    let decided: Vec<_> = woken.iter().flat_map(|actor| state.decide(actor, first.stamp).decisions).collect();
+/// Gives `visit` each turn's stamp, events and decisions.
+pub(super) fn each_turn(
+    history: &mut History,
+    after: Link,
+    mut passing: impl FnMut(Link),
+    mut visit: impl FnMut(Stamp, &[Record], &[Record]) -> Result<()>,
+) -> Result<()> {
+    let mut finish = |turn: &mut Vec<Record>| {
+        let (events, decisions) = turn.split_at(turn.partition_point(|record| record.event().is_some()));
+        turn.first().map_or(Ok(()), |first| visit(first.stamp, events, decisions))?;
+        turn.clear();
+        anyhow::Ok(())
+    };
+    let mut turn = Vec::<Record>::new();
+    history.scan(after, |record, link| {
+        if turn.last().is_some_and(|last| last.stamp.turn != record.stamp.turn) {
+            finish(&mut turn)?;
+        }
+        passing(link);
+        turn.push(record);
+        Ok(())
+    })?;
+    finish(&mut turn)
+}
 
-    if let Some(at) = (0..decided.len().max(recorded.len())).find(|&at| recorded.get(at).copied() != decided.get(at)) {
-        let show = |decision: Option<&Decision>| {
-            decision.map_or("nothing".into(), |d| format!("{}: {}, because {}", d.actor, d.action.verb(), d.reason))
-        };
-        bail!(
-            "the turn at {} is decided differently\n  recorded (rules {}): {}\n  replayed (rules {}): {}",
-            first.seq,
-            state.facts.start.rules,
-            show(recorded.get(at).copied()),
-            rules::VERSION,
-            show(decided.get(at)),
-        );
+impl Difference {
+    fn new(
+        state: &State,
+        now: Stamp,
+        events: &[Record],
+        recorded: Option<&Decision>,
+        replayed: Option<&Decision>,
+    ) -> Self {
+        use serde_json::json;
+        // Decisions are in their actors' order. Where two actors are named, the earlier has one that the other side lacks.
+        let first = recorded.into_iter().chain(replayed).min_by_key(|decision| &decision.actor);
+        let Decision { actor, subject, .. } = first.expect("two decisions that differ are not both missing");
+        let own = |decision: Option<&Decision>| decision.filter(|decision| decision.actor == *actor).cloned();
+        let facts = &state.facts;
+        let held = [
+            ("settings", Some(json!(facts.policy()))),
+            ("actor", state.actors.get(actor).map(|own| json!(own))),
+            ("set", subject.set.as_ref().and_then(|name| Some(json!(facts.sets.get(name)?)))),
+            ("machine", subject.machine.as_ref().and_then(|name| Some(json!(facts.machines.get(name)?)))),
+            ("node", subject.node.as_ref().and_then(|name| Some(json!(facts.nodes.get(name)?)))),
+            ("instance", subject.instance.as_ref().and_then(|id| Some(json!(facts.instances.get(id)?)))),
+        ];
+        let events =
+            events.iter().take(INPUTS_SHOWN).map(|event| (format!("event {}", event.seq), json!(event.event())));
+        let held = held.into_iter().filter_map(|(label, value)| Some((label.to_owned(), value?)));
+        Self {
+            turn: now.turn,
+            time: now.time,
+            recorded_rules: facts.start.rules,
+            recorded: own(recorded),
+            replayed: own(replayed),
+            inputs: events.chain(held).collect(),
+        }
     }
-    decisions.iter().for_each(|decision| state.fold(decision, &mut Woken::new()));
-    Ok(())
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(f, "the turn at {} ({}) is decided differently", self.turn, self.time)?;
+        let sides = [("recorded", self.recorded_rules, &self.recorded), ("replayed", rules::VERSION, &self.replayed)];
+        for (side, rules, decision) in sides {
+            write!(f, "  {side} (rules {rules}): ")?;
+            match decision {
+                Some(decision) => {
+                    let Decision { actor, action, reason, .. } = decision;
+                    writeln!(f, "{actor}: {}, because {reason}\n    {}", action.verb(), serde_json::json!(decision))?;
+                }
+                None => writeln!(f, "nothing")?,
+            }
+        }
+        write!(f, "  from these inputs:")?;
+        self.inputs.iter().try_for_each(|(label, value)| write!(f, "\n    {label}: {value}"))
+    }
 }

@@ -1,9 +1,11 @@
 //! The fleet as the record has it, and what each waiting thing waits for.
 
+use anyhow::{Result, bail};
 use serde::Serialize;
 
 use crate::{
     api::{ids::*, machine::Phase, time::WallTime},
+    journal::History,
     rules::{
         record::{ActorId, Seq},
         seen::InstanceState,
@@ -15,6 +17,9 @@ use crate::{
 pub struct Fleet {
     pub seq: Seq,
     pub time: WallTime,
+    pub observing: bool,
+    /// Each region that cannot be read, and why.
+    pub ec2_trouble: Vec<String>,
     pub sets: Vec<SetRow>,
     pub machines: Vec<MachineRow>,
 }
@@ -38,6 +43,20 @@ pub struct MachineRow {
     pub waiting: Option<String>,
 }
 
+/// The fleet at `time`, or at the end of the record. `journals` are successive daemons'.
+pub fn fleet_at(journals: &mut [History], time: Option<WallTime>) -> Result<Fleet> {
+    let mut begins = None;
+    for history in journals.iter_mut().rev() {
+        let seq = time.map_or(Ok(Seq::LAST), |time| history.seq_at(time))?;
+        let (link, state) = history.state_at(seq)?;
+        if time.is_none_or(|time| link.seq > Seq(0) && state.stamp.time <= time) {
+            return Ok(fleet(&state));
+        }
+        begins = history.first_time()?;
+    }
+    bail!("that is before this history begins{}", begins.map(|time| format!(", at {time}")).unwrap_or_default())
+}
+
 pub fn fleet(state: &State) -> Fleet {
     let facts = &state.facts;
     let waiting = |actor| Some(state.actors.get(&actor)?.errands.waiting.as_ref()?.reason.to_string());
@@ -59,5 +78,14 @@ pub fn fleet(state: &State) -> Fleet {
             waiting: waiting(ActorId::Machine(seen.name.clone())).or(seen.status.error_message.clone()),
         }
     });
-    Fleet { seq: state.seq, time: state.stamp.time, sets: sets.collect(), machines: machines.collect() }
+    let unreadable = facts.access.iter().filter_map(|(scope, access)| Some((&scope.region, access.as_ref().err()?)));
+    let ec2_trouble = unreadable.map(|(region, failure)| format!("{region}: {failure}")).collect();
+    Fleet {
+        seq: state.seq,
+        time: state.stamp.time,
+        observing: facts.start.observing,
+        ec2_trouble,
+        sets: sets.collect(),
+        machines: machines.collect(),
+    }
 }

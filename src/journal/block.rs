@@ -23,6 +23,14 @@ impl fmt::Display for Hash {
     }
 }
 
+impl std::str::FromStr for Hash {
+    type Err = blake3::HexError;
+
+    fn from_str(hex: &str) -> Result<Self, Self::Err> {
+        blake3::Hash::from_hex(hex).map(|hash| Self(hash.into()))
+    }
+}
+
 impl Serialize for Hash {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         if to.is_human_readable() { to.collect_str(self) } else { self.0.serialize(to) }
@@ -34,8 +42,7 @@ impl<'de> Deserialize<'de> for Hash {
         if !from.is_human_readable() {
             return Deserialize::deserialize(from).map(Self);
         }
-        let hash = blake3::Hash::from_hex(String::deserialize(from)?).map_err(serde::de::Error::custom)?;
-        Ok(Self(hash.into()))
+        String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
     }
 }
 

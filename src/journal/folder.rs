@@ -131,14 +131,19 @@ impl Folder {
         Ok(())
     }
 
-    /// Fails if the store ends before a record that is known to have been committed.
-    pub(super) fn check_length(&self, store: &Store) -> Result<()> {
+    /// A record that is known to have been committed: as a rule the last.
+    pub fn committed(&self) -> Result<Seq> {
         let committed = match fs::read_to_string(self.witness()) {
             Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
             read => read?,
         };
         // The witness is not synced, so a power cut can leave it empty or behind, though never ahead.
-        let (committed, head) = (Seq(committed.trim().parse().unwrap_or(0)), store.head()?.seq);
+        Ok(Seq(committed.trim().parse().unwrap_or(0)))
+    }
+
+    /// Fails if the store ends before a record that is known to have been committed.
+    pub(super) fn check_length(&self, store: &Store) -> Result<()> {
+        let (committed, head) = (self.committed()?, store.head()?.seq);
         ensure!(head >= committed, "it can be read up to record {head}, but {committed} was committed");
         Ok(())
     }

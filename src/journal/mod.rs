@@ -3,16 +3,23 @@
 mod block;
 mod export;
 mod folder;
+mod import;
+mod index;
 mod reader;
+mod retention;
 mod socket;
 mod store;
 mod writer;
 
 pub use self::{
     block::{Hash, Link},
-    export::export,
+    export::{Exporter, export},
     folder::Folder,
+    import::Exports,
+    index::{Key, Period, Sieve, names, short_name},
     reader::History,
+    retention::{Retention, Trimmed},
+    socket::Hangup,
     store::{Store, Write},
     writer::Journal,
 };

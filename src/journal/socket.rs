@@ -17,24 +17,40 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::{Folder, Link, Store, block::Block, encode, store::Checkpoint};
+use super::{Folder, Link, Sieve, Store, block::Block, encode, store::Checkpoint};
 use crate::rules::record::Seq;
 
 pub trait Source {
-    fn head(&mut self) -> Result<Link>;
-    /// Some blocks in order, the first of which holds `from`.
-    fn blocks(&mut self, from: Seq) -> Result<Vec<Block>>;
+    /// The last record dropped, and the last one committed.
+    fn ends(&mut self) -> Result<(Link, Link)>;
+    /// Some blocks in order, the first of which holds `from`. None begins after `through`.
+    fn blocks(&mut self, from: Seq, through: Seq) -> Result<Vec<Block>>;
+    /// The first and last record of each stretch that `sieve` rules out.
+    fn skips(&mut self, sieve: &Sieve) -> Result<Vec<(Seq, Seq)>>;
     fn checkpoint(&mut self, at_most: Seq) -> Result<Option<Checkpoint>>;
 }
 
 impl Source for Store {
-    fn head(&mut self) -> Result<Link> {
-        Store::head(self)
+    fn ends(&mut self) -> Result<(Link, Link)> {
+        Ok((self.start()?, self.head()?))
     }
 
-    fn blocks(&mut self, mut from: Seq) -> Result<Vec<Block>> {
+    fn skips(&mut self, sieve: &Sieve) -> Result<Vec<(Seq, Seq)>> {
+        let mut skips: Vec<(Seq, Seq)> = Vec::new();
+        for label in self.labels() {
+            match (label?, skips.last_mut()) {
+                (label, _) if sieve.passes(&label) => {}
+                (label, Some((_, last))) if last.next() == label.first => *last = label.last.seq,
+                (label, _) => skips.push((label.first, label.last.seq)),
+            }
+        }
+        Ok(skips)
+    }
+
+    fn blocks(&mut self, mut from: Seq, through: Seq) -> Result<Vec<Block>> {
         let mut blocks = Vec::new();
         while blocks.len() < 32
+            && from <= through
             && let Some(block) = self.block(from)?.filter(|block| block.last.seq >= from)
         {
             from = block.last.seq.next();
@@ -50,10 +66,15 @@ impl Source for Store {
 
 #[derive(Serialize, Deserialize)]
 enum Request {
-    Head,
-    Blocks(Seq),
+    Ends,
+    Blocks(Seq, Seq),
+    Skips(Sieve),
     Checkpoint(Seq),
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("the daemon stopped answering: {0}")]
+pub struct Hangup(String);
 
 pub struct Remote(BufReader<UnixStream>);
 
@@ -68,17 +89,21 @@ impl Remote {
             receive::<Result<T, String>>(&mut self.0)
         };
         // Not an I/O error any more, or a closed socket would pass for a closed standard output.
-        exchange().map_err(|error| anyhow!("the daemon stopped answering: {error}"))?.map_err(anyhow::Error::msg)
+        exchange().map_err(|error| Hangup(error.to_string()))?.map_err(anyhow::Error::msg)
     }
 }
 
 impl Source for Remote {
-    fn head(&mut self) -> Result<Link> {
-        self.ask(Request::Head)
+    fn ends(&mut self) -> Result<(Link, Link)> {
+        self.ask(Request::Ends)
     }
 
-    fn blocks(&mut self, from: Seq) -> Result<Vec<Block>> {
-        self.ask(Request::Blocks(from))
+    fn skips(&mut self, sieve: &Sieve) -> Result<Vec<(Seq, Seq)>> {
+        self.ask(Request::Skips(sieve.clone()))
+    }
+
+    fn blocks(&mut self, from: Seq, through: Seq) -> Result<Vec<Block>> {
+        self.ask(Request::Blocks(from, through))
     }
 
     fn checkpoint(&mut self, at_most: Seq) -> Result<Option<Checkpoint>> {
@@ -131,8 +156,9 @@ fn answer(mut stream: BufReader<UnixStream>, store: &RwLock<Option<Store>>) -> R
         let open = store.read().map_err(|_| anyhow!("poisoned"))?;
         let mut store = open.clone().context("closed")?;
         let bytes = match request {
-            Request::Head => reply(Source::head(&mut store)),
-            Request::Blocks(from) => reply(store.blocks(from)),
+            Request::Ends => reply(store.ends()),
+            Request::Skips(sieve) => reply(store.skips(&sieve)),
+            Request::Blocks(from, through) => reply(store.blocks(from, through)),
             Request::Checkpoint(at_most) => reply(Source::checkpoint(&mut store, at_most)),
         };
         drop((store, open));

@@ -2,12 +2,13 @@
 
 use std::{fs::File, os::unix::fs::FileExt, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::{
     Folder, History, Link, Store, Write,
     block::Run,
     folder::is_disk_full,
+    index::Labeller,
     socket::{self, Server},
 };
 use crate::{
@@ -22,6 +23,7 @@ pub struct Journal {
     /// Records that are on disk in small blocks, one a turn, and will be rewritten as one full block.
     tail: Run,
     small_blocks: Vec<Seq>,
+    labeller: Labeller,
     pub saved: Seq,
     witness: File,
     folder: Folder,
@@ -59,7 +61,7 @@ impl Journal {
             let recover = || {
                 migrations::run(migrations::STEPS, &copy.store, format, |_| Ok(()))?;
                 folder.check_length(&copy.store)?;
-                let saved = copy.store.checkpoint(Seq(u64::MAX))?.map(|checkpoint| checkpoint.link.seq);
+                let saved = copy.store.checkpoint(Seq::LAST)?.map(|checkpoint| checkpoint.link.seq);
                 anyhow::Ok((History::of(copy.store.clone())?.latest()?, saved.unwrap_or_default()))
             };
             (state, saved) = recover().map_err(|error| folder.damaged(error))?;
@@ -67,11 +69,36 @@ impl Journal {
         let store = Store::open(&folder.sled())?;
         migrations::run(migrations::STEPS, &store, format, |format| folder.set_format(format))?;
         let witness = File::options().create(true).write(true).truncate(false).open(folder.witness())?;
-        let (tail, folder) = (Run::after(store.head()?), folder.clone());
-        Ok(Some((
-            Self { tail, small_blocks: Vec::new(), saved, witness, folder, server: None, store, _lock: lock },
-            state,
-        )))
+        let labelled = store.labels().next_back().transpose()?.map(|label| label.last).unwrap_or_default();
+        let (tail, small_blocks, labeller) = (Run::after(labelled), Vec::new(), Labeller::default());
+        let folder = folder.clone();
+        let mut journal =
+            Self { tail, small_blocks, labeller, saved, witness, folder, server: None, store, _lock: lock };
+        journal.resume_tail().map_err(|error| journal.folder.damaged(error))?;
+        Ok(Some((journal, state)))
+    }
+
+    /// Takes up the small blocks that a killed daemon left, so that they too end in a full block with a label.
+    fn resume_tail(&mut self) -> Result<()> {
+        while self.head().seq < self.store.head()?.seq {
+            let first = self.head().seq.next();
+            let block = self.store.block(first)?.filter(|block| block.before == self.head());
+            for (record, _) in block.with_context(|| format!("record {first} is missing"))?.records()? {
+                self.push(&record);
+            }
+            self.small_blocks.push(first);
+        }
+        Ok(())
+    }
+
+    fn push(&mut self, record: &Record) {
+        self.tail.push(record);
+        self.labeller.note(record);
+    }
+
+    /// For retention and the archive, which work beside the turn loop.
+    pub fn store(&self) -> Store {
+        self.store.clone()
     }
 
     /// Lets other processes read the journal for as long as it is open.
@@ -89,7 +116,7 @@ impl Journal {
         let mut write = Write::default();
         let mut unwritten = self.tail.mark();
         for record in turn {
-            self.tail.push(record);
+            self.push(record);
             if self.tail.is_full() {
                 self.merge_tail(&mut write)?;
                 unwritten = self.tail.mark();
@@ -111,7 +138,8 @@ impl Journal {
 
     fn merge_tail(&mut self, write: &mut Write) -> Result<()> {
         self.small_blocks.drain(..).for_each(|first| write.forget_block(first));
-        write.block(&self.tail.block()?);
+        let bytes = write.block(&self.tail.block()?);
+        write.label(&self.labeller.finish(self.tail.before.seq.next(), self.tail.last, bytes));
         self.tail = Run::after(self.tail.last);
         Ok(())
     }

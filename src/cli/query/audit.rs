@@ -1,64 +1,184 @@
 //! `machinist audit`
 
-use std::io::Write;
+use std::{io::Write, time::Duration};
 
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use strum::VariantNames;
 
-use super::{Output, Source, cell, heading, local, print_table};
+use super::{
+    print::{action, cell, heading, local, print_csv, print_json, print_table},
+    source::{Source, Times},
+};
 use crate::{
-    history::audit::{Filter, audit},
+    history::{
+        audit::{Count, Counts, Cursor, Entry, Filter, audit},
+        name::Name,
+    },
+    journal::{Folder, Hangup, History},
     rules::action::Verb,
     settings::Settings,
 };
 
 /// A table is laid out this many rows at a time, so that memory does not grow with the journal.
 const PAGE: usize = 1000;
+const LOOK_EVERY: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub struct Args {
+    #[command(flatten)]
+    times: Times,
     /// Only these actions
     #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(Verb::VARIANTS).try_map(|name| name.parse::<Verb>()))]
     action: Vec<Verb>,
     /// Only this Machine
     #[arg(long)]
     machine: Option<String>,
+    /// Only this Node, by its short or full name
+    #[arg(long)]
+    node: Option<String>,
+    /// Only this instance, by its id or providerID
+    #[arg(long)]
+    instance: Option<String>,
     /// Only this MachineSet
     #[arg(long)]
     set: Option<String>,
+    /// Only reasons with this code, as --count lists them, or with these words
+    #[arg(long)]
+    reason: Option<String>,
     /// Also list status writes, look-ups and other routine
     #[arg(long)]
     all: bool,
+    /// Count the decisions by action and reason
+    #[arg(long)]
+    count: bool,
+    /// Keep listing decisions as they are made
+    #[arg(long, short, conflicts_with_all = ["count", "from", "until"])]
+    follow: bool,
     #[arg(long, short, default_value = "table")]
-    output: Output,
+    output: Format,
     #[command(flatten)]
     source: Source,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Table,
+    /// One object a line
+    #[value(alias = "jsonl")]
+    Json,
+    Csv,
+}
+
 pub fn run(args: Args, settings: &Settings, out: &mut dyn Write) -> Result<()> {
-    let (set, machine) = (args.set.as_deref().map(Into::into), args.machine.as_deref().map(Into::into));
-    let filter = Filter { actions: args.action, set, machine, all: args.all };
-    let mut history = args.source.open(settings)?;
-    if args.output == Output::Json {
-        return audit(&mut history, &filter, |entry| Ok(writeln!(out, "{}", serde_json::to_string(&entry)?)?));
-    }
-    let mut rows = vec![heading(&["TIME", "SEQ", "ACTION", "MACHINE", "NODE", "INSTANCE", "REASON"])];
-    audit(&mut history, &filter, |entry| {
-        if rows.len() == PAGE {
-            print_table(out, rows.drain(..))?;
+    let [set, machine, node, instance] =
+        [args.set, args.machine, args.node, args.instance].map(|name| name.as_deref().map(Name::new));
+    let (period, actions, reason) = (args.times.period()?, args.action, args.reason);
+    let filter = Filter { period, actions, set, machine, node, instance, reason, all: args.all };
+    if args.count {
+        let mut counts = Counts::default();
+        for mut history in args.source.open_with_progress(settings, period)?.journals {
+            audit(&mut history, &filter, |entry| {
+                counts.add(entry);
+                Ok(())
+            })?;
         }
-        let (machine, node, instance) = (cell(&entry.machine), cell(&entry.node), cell(&entry.instance));
-        rows.push(vec![
-            local(entry.time),
-            entry.seq.to_string(),
-            entry.action.to_string(),
-            machine,
-            node,
-            instance,
-            entry.reason,
-        ]);
-        Ok(())
-    })?;
-    print_table(out, rows)
+        let mut listing = Listing::begin::<Count>(args.output, out)?;
+        counts.most_first().try_for_each(|count| listing.add(count))?;
+        return listing.flush();
+    }
+    let journals = args.source.open(settings, period)?.journals;
+    let (mut listing, mut cursor) = (Listing::begin::<Entry>(args.output, out)?, None);
+    for mut history in journals {
+        cursor = Some(audit(&mut history, &filter, |entry| listing.add(entry))?);
+    }
+    listing.flush()?;
+    match cursor.filter(|_| args.follow) {
+        Some(cursor) => follow(&Source::folder(settings), cursor, &filter, &mut listing),
+        None => Ok(()),
+    }
+}
+
+/// Opens the journal anew each time, and so outlasts a restart of the daemon.
+fn follow(folder: &Folder, mut cursor: Cursor, filter: &Filter, listing: &mut Listing) -> Result<()> {
+    loop {
+        std::thread::sleep(LOOK_EVERY);
+        if folder.committed()? > cursor.at.seq {
+            match History::open(folder).and_then(|mut more| cursor.go_on(&mut more, filter, |entry| listing.add(entry)))
+            {
+                Err(error) if !error.is::<Hangup>() => return Err(error),
+                _ => listing.flush()?,
+            }
+        }
+    }
+}
+
+trait Row: serde::Serialize {
+    const TITLES: &[&str];
+    /// The names of its fields, as in JSON.
+    const FIELDS: &[&str];
+
+    fn cells(self) -> Vec<String>;
+}
+
+impl Row for Entry {
+    const TITLES: &[&str] = &["TIME", "SEQ", "ACTION", "MACHINE", "NODE", "INSTANCE", "REASON"];
+    const FIELDS: &[&str] =
+        &["seq", "time", "action", "set", "machine", "node", "instance", "code", "reason", "cause", "withheld"];
+
+    fn cells(self) -> Vec<String> {
+        let node = self.node.as_ref().map(|node| crate::journal::short_name(node.as_str()));
+        let (when, what) = (local(self.time), action(self.action, self.withheld));
+        vec![when, self.seq.to_string(), what, cell(&self.machine), cell(&node), cell(&self.instance), self.reason]
+    }
+}
+
+impl Row for Count {
+    const TITLES: &[&str] = &["COUNT", "ACTION", "CODE", "LATEST"];
+    const FIELDS: &[&str] = &["count", "action", "code", "withheld", "example"];
+
+    fn cells(self) -> Vec<String> {
+        vec![self.count.to_string(), action(self.action, self.withheld), self.code.into(), self.example]
+    }
+}
+
+struct Listing<'a> {
+    format: Format,
+    page: Vec<Vec<String>>,
+    out: &'a mut dyn Write,
+}
+
+impl<'a> Listing<'a> {
+    fn begin<R: Row>(format: Format, out: &'a mut dyn Write) -> Result<Self> {
+        let mut page = Vec::new();
+        match format {
+            Format::Table => page.push(heading(R::TITLES)),
+            Format::Csv => print_csv(out, &heading(R::FIELDS))?,
+            Format::Json => {}
+        }
+        Ok(Self { format, page, out })
+    }
+
+    fn add<R: Row>(&mut self, row: R) -> Result<()> {
+        match self.format {
+            Format::Json => print_json(self.out, &row),
+            Format::Csv => {
+                let fields = serde_json::to_value(row)?;
+                let text = |field: &&str| match &fields[field] {
+                    serde_json::Value::Null => String::new(),
+                    value => value.as_str().map_or_else(|| value.to_string(), Into::into),
+                };
+                print_csv(self.out, &R::FIELDS.iter().map(text).collect::<Vec<_>>())
+            }
+            Format::Table => {
+                self.page.push(row.cells());
+                if self.page.len() < PAGE { Ok(()) } else { self.flush() }
+            }
+        }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        print_table(self.out, self.page.drain(..))?;
+        Ok(self.out.flush()?)
+    }
 }

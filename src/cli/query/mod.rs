@@ -2,20 +2,18 @@
 
 mod audit;
 mod export;
+mod print;
 mod replay;
+mod source;
 mod status;
 mod why;
 
-use std::{
-    io::{BufWriter, Write},
-    path::PathBuf,
-};
+use std::io::{BufWriter, Write};
 
 use anyhow::Result;
-use comfy_table::{Table, presets};
 
 pub use self::why::print_story;
-use crate::{api::time::WallTime, journal::History, settings::Settings, text::plain};
+use crate::settings::Settings;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -25,9 +23,9 @@ pub enum Command {
     Why(why::Args),
     /// List decisions
     Audit(audit::Args),
-    /// Verify the hash chain and decide history again; exit 0 only if all agrees
+    /// Verify the hash chain and decide history again; exit 0 only if all agrees. Or try other settings on it
     Replay(replay::Args),
-    /// Write the journal as JSON Lines
+    /// Write the journal, or a stretch of it, as JSON Lines
     Export(export::Args),
 }
 
@@ -43,52 +41,4 @@ impl Command {
         }?;
         Ok(out.flush()?)
     }
-}
-
-#[derive(clap::Args)]
-struct Source {
-    /// Read an export instead of the data folder; - is standard input
-    #[arg(long, value_name = "FILE")]
-    from: Option<PathBuf>,
-}
-
-impl Source {
-    fn open(&self, settings: &Settings) -> Result<History> {
-        let folder = settings.folder();
-        match &self.from {
-            Some(file) => History::from_export(file),
-            None if !folder.has_journal() && folder.demo().has_journal() => {
-                eprintln!("No daemon has written to {folder}; this is the demo's journal.");
-                History::open(&folder.demo())
-            }
-            None => History::open(&folder),
-        }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Output {
-    Table,
-    Json,
-}
-
-fn print_table(out: &mut dyn Write, rows: impl IntoIterator<Item = Vec<String>>) -> Result<()> {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).add_rows(rows.into_iter().map(|row| row.iter().map(plain).collect::<Vec<_>>()));
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 2));
-    }
-    Ok(writeln!(out, "{}", table.trim_fmt())?)
-}
-
-fn heading(titles: &[&str]) -> Vec<String> {
-    titles.iter().map(ToString::to_string).collect()
-}
-
-fn cell(value: &Option<impl ToString>) -> String {
-    value.as_ref().map_or("-".into(), ToString::to_string)
-}
-
-fn local(time: WallTime) -> String {
-    time.timestamp().to_zoned(jiff::tz::TimeZone::system()).strftime("%F %T%.2f").to_string()
 }

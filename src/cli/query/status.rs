@@ -4,11 +4,21 @@ use std::io::Write;
 
 use anyhow::Result;
 
-use super::{Output, Source, cell, heading, local, print_table};
-use crate::{history::status::fleet, settings::Settings};
+use super::{
+    print::{Output, cell, heading, local, print_json, print_table},
+    source::Source,
+};
+use crate::{
+    history::{moment::Moment, status::fleet_at},
+    journal::Period,
+    settings::Settings,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// As it was at this time: 2h, 14:05, "2026-03-02 14:05" or RFC 3339; a day means its end
+    #[arg(long, value_name = "TIME")]
+    at: Option<Moment>,
     #[arg(long, short, default_value = "table")]
     output: Output,
     #[command(flatten)]
@@ -16,11 +26,20 @@ pub struct Args {
 }
 
 pub fn run(args: Args, settings: &Settings, out: &mut dyn Write) -> Result<()> {
-    let fleet = fleet(&args.source.open(settings)?.latest()?);
+    let at = args.at.map(|at| at.last);
+    let period = Period { since: Some(at.unwrap_or_else(|| jiff::Timestamp::now().into())), until: at };
+    let fleet = fleet_at(&mut args.source.open_with_progress(settings, period)?.journals, at)?;
     if args.output == Output::Json {
-        return Ok(writeln!(out, "{}", serde_json::to_string(&fleet)?)?);
+        return print_json(out, &fleet);
     }
-    writeln!(out, "As of record {}, {}\n", fleet.seq, local(fleet.time))?;
+    writeln!(out, "As of record {}, {}", fleet.seq, local(fleet.time))?;
+    if fleet.observing {
+        writeln!(out, "machinist is only observing.")?;
+    }
+    for trouble in &fleet.ec2_trouble {
+        writeln!(out, "EC2 cannot be read in {}", crate::text::plain(trouble))?;
+    }
+    writeln!(out)?;
     let sets = fleet.sets.iter().map(|set| {
         vec![
             set.name.to_string(),

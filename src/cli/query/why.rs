@@ -4,24 +4,40 @@ use std::io::Write;
 
 use anyhow::Result;
 
-use super::{Source, local, print_table};
+use super::{
+    print::{Output, action, local, print_json, print_table},
+    source::{Source, Times},
+};
 use crate::{
-    history::why::{Story, why},
+    api::time::Span,
+    history::why::{Story, why_across},
     settings::Settings,
     text::plain,
 };
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A machine, node, instance id or set, present or long gone
+    /// A machine, node, instance id, providerID, private IP or set, present or long gone
     name: String,
+    #[command(flatten)]
+    times: Times,
+    #[arg(long, short, default_value = "table")]
+    output: Output,
     #[command(flatten)]
     source: Source,
 }
 
 pub fn run(args: Args, settings: &Settings, out: &mut dyn Write) -> Result<()> {
-    for (index, story) in why(&mut args.source.open(settings)?, args.name.trim())?.iter().enumerate() {
-        if index > 0 {
+    let period = args.times.period()?;
+    let stories = why_across(&mut args.source.open_with_progress(settings, period)?.journals, &args.name, period)?;
+    if args.output == Output::Json {
+        return stories.iter().try_for_each(|story| print_json(out, story));
+    }
+    if stories.len() > 1 {
+        writeln!(out, "{} machines have had this name. The latest is last.", stories.len())?;
+    }
+    for story in &stories {
+        if stories.len() > 1 {
             writeln!(out)?;
         }
         print_story(out, story)?;
@@ -30,10 +46,15 @@ pub fn run(args: Args, settings: &Settings, out: &mut dyn Write) -> Result<()> {
 }
 
 pub fn print_story(out: &mut dyn Write, story: &Story) -> Result<()> {
-    writeln!(out, "{}\n", plain(&story.answer))?;
+    [&story.answer].into_iter().chain(&story.notes).try_for_each(|sentence| writeln!(out, "{}", plain(sentence)))?;
+    writeln!(out)?;
     let rows = story.lines.iter().map(|line| {
-        let action = line.action.map(|action| action.to_string()).unwrap_or_default();
-        vec![format!("  {}", local(line.time)), line.seq.to_string(), action, line.text.clone()]
+        let action = line.action.map(|verb| action(verb, line.withheld)).unwrap_or_default();
+        let text = match (line.times, line.last.since(line.time).as_secs()) {
+            (1, _) => line.text.clone(),
+            (times, seconds) => format!("{} ({times} times in {})", line.text, Span::seconds(seconds.max(1))),
+        };
+        vec![format!("  {}", local(line.time)), line.seq.to_string(), action, text]
     });
     print_table(out, rows)
 }

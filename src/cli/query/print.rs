@@ -1,0 +1,120 @@
+//! Tables, times and cells. Nothing here uses colour.
+
+use std::io::Write;
+
+use anyhow::Result;
+use comfy_table::{ColumnConstraint, ContentArrangement, Table, presets};
+
+use crate::{api::time::WallTime, rules::action::Verb, text::plain};
+
+/// With less room than this beside the other columns, the last one goes on a line of its own.
+const NARROWEST_TEXT: u16 = 30;
+const GAP: u16 = 2;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Output {
+    Table,
+    Json,
+}
+
+/// On a terminal the last column wraps. Names never do, so that they can be copied.
+pub fn print_table(out: &mut dyn Write, rows: impl IntoIterator<Item = Vec<String>>) -> Result<()> {
+    let rows: Vec<Vec<_>> = rows.into_iter().map(|row| row.iter().map(plain).collect()).collect();
+    if !rows.is_empty() {
+        writeln!(out, "{}", lay_out(rows, Table::new().width()))?;
+    }
+    Ok(())
+}
+
+fn lay_out(mut rows: Vec<Vec<String>>, width: Option<u16>) -> String {
+    let whole = table(&rows, width);
+    let widths = whole.column_max_content_widths();
+    let Some((text, names)) = widths.split_last() else { return String::new() };
+    let needed =
+        names.iter().fold(*text.min(&NARROWEST_TEXT), |sum, name| sum.saturating_add(name.saturating_add(GAP)));
+    if width.is_none_or(|width| needed.saturating_add(GAP) <= width) {
+        return whole.trim_fmt();
+    }
+    let texts: Vec<_> = rows.iter_mut().filter_map(Vec::pop).collect();
+    let stacked = rows.iter().zip(texts).map(|(names, text)| match text.as_str() {
+        "-" => names.join("  "),
+        _ => format!("{}\n{}", names.join("  "), table(&[vec!["  ".into(), text]], width).trim_fmt()),
+    });
+    stacked.collect::<Vec<_>>().join("\n")
+}
+
+fn table(rows: &[Vec<String>], width: Option<u16>) -> Table {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).add_rows(rows);
+    if let Some(width) = width {
+        table.set_width(width).set_content_arrangement(ContentArrangement::Dynamic);
+    }
+    let last = table.column_count().saturating_sub(1);
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, GAP));
+        if index < last {
+            column.set_constraint(ColumnConstraint::ContentWidth);
+        }
+    }
+    table
+}
+
+pub fn print_json(out: &mut dyn Write, value: &impl serde::Serialize) -> Result<()> {
+    Ok(writeln!(out, "{}", serde_json::to_string(value)?)?)
+}
+
+/// A spreadsheet runs a cell that starts like a formula. A leading apostrophe keeps it text.
+pub fn print_csv(out: &mut dyn Write, row: &[String]) -> Result<()> {
+    let inert = |cell: &String| match plain(cell) {
+        cell if cell.trim_start().starts_with(['=', '+', '-', '@']) => format!("'{cell}"),
+        cell => cell,
+    };
+    // Quoted throughout, for spreadsheets that also split at semicolons.
+    let mut line = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(Vec::new());
+    line.write_record(row.iter().map(inert))?;
+    Ok(out.write_all(&line.into_inner()?)?)
+}
+
+pub fn heading(titles: &[&str]) -> Vec<String> {
+    titles.iter().map(ToString::to_string).collect()
+}
+
+pub fn cell(value: &Option<impl ToString>) -> String {
+    value.as_ref().map_or("-".into(), ToString::to_string)
+}
+
+pub fn action(verb: Verb, withheld: bool) -> String {
+    if withheld { format!("{verb} (withheld)") } else { verb.to_string() }
+}
+
+pub fn counted(count: usize, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}
+
+pub fn local(time: WallTime) -> String {
+    time.timestamp().to_zoned(jiff::tz::TimeZone::system()).strftime("%F %T%.2f").to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_narrow_terminal_wraps_the_reason_and_never_a_name() {
+        let row = || vec![heading(&["terminate", "ip-10-0-139-245.us-east-2.compute.internal", &"word ".repeat(30)])];
+        for width in [60, 100] {
+            let text = lay_out(row(), Some(width));
+            assert!(text.contains("ip-10-0-139-245.us-east-2.compute.internal"), "{text}");
+            assert!(text.lines().all(|line| line.len() <= width.into()), "{text}");
+            assert_eq!(text.matches("word").count(), 30);
+        }
+        assert_eq!(lay_out(row(), None).lines().count(), 1);
+    }
+
+    #[test]
+    fn a_formula_stays_text() {
+        let mut out = Vec::new();
+        print_csv(&mut out, &heading(&["7", "=1+1", " @a", "a\"b\n;=c"])).unwrap();
+        assert_eq!(String::from_utf8(out).unwrap(), "7,\"'=1+1\",\"' @a\",\"a\"\"b\\n;=c\"\n");
+    }
+}

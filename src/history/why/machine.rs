@@ -1,0 +1,198 @@
+//! Reads one machine's records in order: a line for each step, and notes for the answer.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{
+    Lines, Story,
+    gather::Found,
+    life::Life,
+    set::{Scaled, asker, scalings},
+};
+use crate::rules::{
+    action::Verb,
+    bystander::{CertificateRequest, Remark},
+    event::{Event, Object, Request},
+    reason::{Reason, suffix},
+    record::{ActorId, Body, Decision},
+    seen::{InstanceSeen, InstanceState, MachineSeen, NodeSeen},
+};
+
+/// A set's controller deletes within moments of a change of replicas.
+const SCALE_TO_DELETE: Duration = Duration::from_secs(60);
+
+/// How a Machine came to be deleted.
+pub enum Deletion<'a> {
+    Ours { reason: &'a Reason, user: Option<&'a str> },
+    Outside { user: Option<&'a str>, after: Option<&'a Scaled<'a>>, marked_by: Option<&'a str> },
+    BeforeHistory,
+}
+
+#[derive(Default)]
+pub struct Account<'a> {
+    lines: Lines,
+    pub machine: Option<&'a MachineSeen>,
+    pub instance: Option<&'a InstanceSeen>,
+    pub node: Option<&'a NodeSeen>,
+    pub node_gone: bool,
+    pub gone: bool,
+    pub created: bool,
+    pub deletion: Option<Deletion<'a>>,
+    /// The reason that we gave for terminating its instance.
+    pub terminated: Option<&'a Reason>,
+    /// Its instance was ending before anyone had deleted the Machine.
+    pub ended_first: bool,
+    pub failure: Option<&'a Reason>,
+    pub waits: BTreeMap<&'a ActorId, &'a Reason>,
+    pub certificates: BTreeMap<bool, &'a CertificateRequest>,
+    /// Another controller's word that it deleted the Machine, or scaled its Node away.
+    pub confession: Option<&'a Remark>,
+    pub observing: bool,
+    pub withheld_removal: Option<&'a Reason>,
+    /// Why machinist was leaving it be when someone else deleted it.
+    pub held_back: Option<&'a Reason>,
+    pub ec2_unreadable: Option<&'a Reason>,
+}
+
+pub fn tell(life: &Life, all: &[Found]) -> Story {
+    let scalings = life.subject.set.as_ref().map(|set| scalings(all, set)).unwrap_or_default();
+    let mut account = Account::default();
+    for found in &life.records {
+        account.observing = found.observing;
+        match &found.record.body {
+            Body::Decision(decision) => account.decided(found, decision, &scalings),
+            Body::Event(Event::Machine(seen)) => account.saw_machine(found, seen, life, &scalings),
+            Body::Event(event) => account.saw(found, event, life, &scalings),
+        }
+    }
+    let (answer, notes) = (account.answer(&life.subject), account.notes());
+    Story { answer, notes, lines: account.lines.in_order() }
+}
+
+impl<'a> Account<'a> {
+    fn decided(&mut self, found: &'a Found, decision: &'a Decision, scalings: &'a [Scaled]) {
+        let (verb, reason) = (decision.action.verb(), &decision.reason);
+        let cause =
+            scalings.iter().find(|scaled| Some(scaled.found.place()) == decision.cause.map(|seq| (found.journal, seq)));
+        if let Some(scaled) = cause.filter(|_| matches!(verb, Verb::Create | Verb::Remove)) {
+            self.lines.say_once(scaled.found, scaled.line());
+        }
+        // Once someone else has deleted it, what an observer would do next only echoes them.
+        let echo = found.is_withheld() && self.deletion.is_some();
+        if !verb.is_routine() && !echo && verb != Verb::Resume {
+            self.lines.say(found, reason);
+        }
+        match verb {
+            Verb::Remove if found.is_withheld() => self.withheld_removal = Some(reason),
+            _ if found.is_withheld() => {}
+            Verb::Create => self.created = true,
+            Verb::Remove => self.deletion = Some(Deletion::Ours { reason, user: cause.and_then(|scaled| scaled.user) }),
+            Verb::Terminate => self.terminated = Some(reason),
+            Verb::Fail => self.failure = Some(reason),
+            Verb::Requeue => {
+                self.waits.insert(&decision.actor, reason);
+                self.ec2_unreadable =
+                    matches!(reason, Reason::Ec2Unreadable(_)).then_some(reason).or(self.ec2_unreadable);
+            }
+            Verb::Resume => drop(self.waits.remove(&decision.actor)),
+            _ => {}
+        }
+    }
+
+    fn saw_machine(&mut self, found: &'a Found, seen: &'a MachineSeen, life: &Life<'a>, scalings: &'a [Scaled]) {
+        let held = self.machine.replace(seen);
+        if held.is_none() && !self.created {
+            let when = if found.inherited { "there when history begins" } else { "first seen" };
+            self.lines.say(found, format!("{when}; the Machine was created at {}", seen.created));
+        }
+        if let Some(mark) = seen.mark.as_ref().filter(|_| held.is_none_or(|held| held.mark.is_none())) {
+            self.lines.say(found, format!("marked for deletion{}", suffix(" by ", &mark.by)));
+        }
+        if seen.has_failed() && self.failure.is_none() && held.is_none_or(|held| !held.has_failed()) {
+            self.lines.say(found, format!("its phase is Failed{}", suffix(": ", &seen.status.error_message)));
+        }
+        if seen.deleted.is_some() && self.deletion.is_none() {
+            self.deleted_outside(found, life, scalings);
+        }
+    }
+
+    fn deleted_outside(&mut self, found: &'a Found, life: &Life<'a>, scalings: &'a [Scaled]) {
+        let Some(seen) = self.machine else { return };
+        if found.inherited {
+            return self.deletion = Some(Deletion::BeforeHistory);
+        }
+        let user = asker(life.records.iter().copied(), &Object::Machine(seen.name.clone()), &Request::Delete, found);
+        let after = scalings
+            .iter()
+            .rfind(|scaled| scaled.found.place().0 <= found.journal && scaled.found.time() <= found.time());
+        let after = after.filter(|scaled| {
+            scaled.from > Some(scaled.to) && found.time().since(scaled.found.time()) <= SCALE_TO_DELETE
+        });
+        if let Some(scaled) = after {
+            self.lines.say_once(scaled.found, scaled.line());
+        }
+        let by = user.map_or("outside machinist".into(), |user| format!("by user {user}"));
+        self.lines.say(found, format!("the Machine was deleted {by}"));
+        let marked_by = seen.mark.as_ref().and_then(|mark| mark.by.as_deref());
+        self.deletion = Some(Deletion::Outside { user, after, marked_by });
+    }
+
+    fn saw(&mut self, found: &'a Found, event: &'a Event, life: &Life<'a>, scalings: &'a [Scaled]) {
+        match event {
+            Event::Instance(seen) => self.saw_instance(found, seen),
+            Event::Node(seen) => self.saw_node(found, seen),
+            Event::InstanceUnlisted(_) => self.lines.say(found, "EC2 no longer lists the instance"),
+            Event::Gone(Object::Node(_)) => {
+                self.node_gone = true;
+                self.lines.say(found, "the Node is gone");
+            }
+            Event::Gone(_) => {
+                if self.deletion.is_none() {
+                    self.deleted_outside(found, life, scalings);
+                }
+                self.gone = true;
+                self.lines.say(found, "the Machine is gone");
+            }
+            Event::Remark(remark) => {
+                if matches!(remark.reason.as_str(), "MachineDeleted" | "ScaleDown") {
+                    self.confession = Some(remark);
+                }
+                self.lines.say_once(found, remark.to_string());
+            }
+            Event::Certificate(request) => {
+                self.certificates.insert(request.serving, request);
+                self.lines.say_once(found, request.to_string());
+            }
+            _ => {}
+        }
+    }
+
+    fn saw_instance(&mut self, found: &Found, seen: &'a InstanceSeen) {
+        let held = self.instance.replace(seen);
+        self.ended_first |= seen.state.is_ending() && self.deletion.is_none() && self.terminated.is_none();
+        self.ec2_unreadable = None;
+        let halted =
+            |instance: &InstanceSeen| !matches!(instance.state, InstanceState::Pending | InstanceState::Running);
+        if held.is_none_or(|held| held.state != seen.state) && (halted(seen) || held.is_some_and(halted)) {
+            let reason = if halted(seen) { suffix(": ", &seen.state_reason) } else { String::new() };
+            self.lines.say(found, format!("EC2 reports the instance {}{reason}", seen.state));
+        }
+    }
+
+    fn saw_node(&mut self, found: &Found, seen: &'a NodeSeen) {
+        let held = self.node.replace(seen);
+        self.node_gone = false;
+        if held.is_none() && !found.inherited && found.time().since(seen.created) < Duration::from_secs(60) {
+            self.lines.say(found, format!("node {} joined", seen.name));
+        }
+        for condition in &seen.conditions {
+            let before = held.and_then(|held| held.conditions.iter().find(|before| before.kind == condition.kind));
+            let usual = if condition.kind == "Ready" { "True" } else { "False" };
+            if before.map_or(usual, |before| &before.status) != condition.status {
+                self.lines.say(found, format!("the node reports {}={}", condition.kind, condition.status));
+            }
+        }
+        if seen.cordoned && held.is_some_and(|held| !held.cordoned) && (found.observing || self.deletion.is_none()) {
+            self.lines.say(found, "the node was cordoned");
+        }
+    }
+}

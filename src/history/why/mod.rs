@@ -1,0 +1,129 @@
+//! The story of a machine or a set: a sentence, and the records behind it.
+//!
+//! Only the blocks that name the subject are read. An actor is named only where a record names it.
+
+mod answer;
+mod gather;
+mod life;
+mod machine;
+mod set;
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail};
+use itertools::Itertools;
+use serde::Serialize;
+
+use self::gather::Found;
+use super::name::Name;
+use crate::{
+    api::time::WallTime,
+    journal::{History, Period, names, short_name},
+    rules::{action::Verb, record::Seq},
+};
+
+#[derive(Debug, Serialize)]
+pub struct Story {
+    pub answer: String,
+    /// What else the reader must know, a sentence each.
+    pub notes: Vec<String>,
+    pub lines: Vec<Line>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Line {
+    pub seq: Seq,
+    pub time: WallTime,
+    /// None for something seen and not decided.
+    pub action: Option<Verb>,
+    pub withheld: bool,
+    pub text: String,
+    /// How often it was decided in a row, and when last.
+    pub times: u32,
+    pub last: WallTime,
+}
+
+pub fn why(history: &mut History, name: &str) -> Result<Vec<Story>> {
+    why_across(std::slice::from_mut(history), name, Period::default())
+}
+
+/// A story for each machine that had the name during `period`, oldest first. `journals` are successive daemons'.
+pub fn why_across(journals: &mut [History], name: &str, period: Period) -> Result<Vec<Story>> {
+    let name = Name::new(name);
+    let found = gather::about(journals, &name)?;
+    let mut stories = Vec::from_iter(set::tell(&found, &name, period));
+    let lives = life::sort_into_lives(&found).into_iter().filter(|life| life.goes_by(&name)).collect_vec();
+    for life in lives.iter().filter(|life| life.overlaps(period)) {
+        stories.push(machine::tell(life, &found));
+    }
+    match lives.last().and_then(|life| life.records.last()) {
+        _ if !stories.is_empty() => Ok(stories),
+        Some(last) => bail!("nothing was called {name} at that time; it is last on the record at {}", last.time()),
+        None => bail!(
+            "the record has no machine, node, instance or set named {:?}{}",
+            name.as_str(),
+            near(journals, &name)?
+        ),
+    }
+}
+
+fn near(journals: &mut [History], name: &Name) -> Result<String> {
+    const OFFERED: usize = 5;
+    let (wanted, mut best) = (short_name(name.as_str()), BTreeSet::new());
+    let mut consider = |known: &str| {
+        let known = short_name(known);
+        let distance = strsim::damerau_levenshtein(wanted, known);
+        let is_part = wanted.len() >= 4 && known.contains(wanted);
+        if is_part || distance <= 1 + wanted.len() / 6 {
+            best.insert((if is_part { 0 } else { distance }, known.to_owned()));
+            if best.len() > OFFERED {
+                best.pop_last();
+            }
+        }
+    };
+    let mut seen = BTreeSet::new();
+    for history in journals {
+        let (after, state) = history.beginning()?;
+        state.facts.objects().for_each(|object| consider(object.name()));
+        history.scan(after, |record, _| {
+            names(&record)
+                .into_iter()
+                .filter(|known| seen.insert(smol_str::SmolStr::new(known)))
+                .for_each(&mut consider);
+            Ok(())
+        })?;
+    }
+    let offer = best.iter().map(|(_, name)| name).join(", ");
+    Ok(if best.is_empty() { offer } else { format!("; near matches: {offer}") })
+}
+
+/// Lines in the making.
+#[derive(Default)]
+struct Lines(Vec<((usize, Seq), Line)>);
+
+impl Lines {
+    fn say(&mut self, found: &Found, text: impl ToString) {
+        let (seq, time, text) = (found.record.seq, found.time(), text.to_string());
+        let action = found.record.decision().map(|decision| decision.action.verb());
+        // A retry takes turns with its wait, and either may come again and again.
+        let mut recent = self.0.iter_mut().rev().take_while(|(_, line)| line.action.is_some()).take(2);
+        match recent.find(|(_, line)| line.action == action && line.text == text) {
+            Some((_, line)) => (line.times, line.last) = (line.times + 1, time),
+            None => {
+                let line = Line { seq, time, action, withheld: found.is_withheld(), text, times: 1, last: time };
+                self.0.push((found.place(), line));
+            }
+        }
+    }
+
+    /// For what a restart records a second time.
+    fn say_once(&mut self, found: &Found, text: String) {
+        if self.0.iter().all(|(_, line)| line.text != text) {
+            self.say(found, text);
+        }
+    }
+
+    fn in_order(self) -> Vec<Line> {
+        self.0.into_iter().sorted_by_key(|(place, _)| *place).map(|(_, line)| line).collect()
+    }
+}
