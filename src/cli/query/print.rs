@@ -105,7 +105,7 @@ mod tests {
         for width in [60, 100] {
             let text = lay_out(row(), Some(width));
             assert!(text.contains("ip-10-0-139-245.us-east-2.compute.internal"), "{text}");
-            assert!(text.lines().all(|line| line.len() <= width.into()), "{text}");
+            assert!(text.lines().all(|line| line.len() <= usize::from(width)), "{text}");
             assert_eq!(text.matches("word").count(), 30);
         }
         assert_eq!(lay_out(row(), None).lines().count(), 1);

@@ -1,0 +1,112 @@
+use machinist::{
+    cluster::Resource,
+    rules::seen::InstanceState,
+    sim::{Fault, until},
+};
+use serde_json::json;
+
+use super::*;
+
+/// Leaves a fleet, as the stock controllers would have, and starts an observer with an empty journal.
+async fn observe(world: &mut World, machines: u32) -> Vec<MachineSeen> {
+    world.start().await;
+    let fleet = world.fleet("workers", machines).await;
+    world.pass(60).await;
+    world.observing = true;
+    restart(world, true).await;
+    world.cluster.server().writes = 0;
+    world.pass(60).await;
+    fleet
+}
+
+/// What the stock controllers do to a Machine that is deleted.
+async fn remove_as_stock(world: &World, machine: &MachineSeen) {
+    world.delete(&Resource::MACHINES, &machine.name).await;
+    world.pass(5).await;
+    world.ec2.shift(&instance(machine), InstanceState::ShuttingDown, Some("Client.UserInitiatedShutdown"));
+    world.pass(90).await;
+    world.delete(&Resource::NODES, node(machine)).await;
+    world.patch(&Resource::MACHINES, &machine.name, json!({"metadata": {"finalizers": null}})).await;
+    world.pass(5).await;
+}
+
+async fn report(world: &World, machine: &MachineSeen, component: &str, reason: &str, message: &str) {
+    let event = json!({"metadata": {"name": format!("{}.{reason}", machine.name)}, "reason": reason, "message": message,
+        "involvedObject": {"kind": "Machine", "name": machine.name, "uid": machine.uid}, "source": {"component": component}});
+    world.create(&Resource::EVENTS, event).await;
+}
+
+#[test]
+fn an_observer_writes_nothing_and_says_each_thing_once() {
+    let (home, ()) = played(async |world| {
+        let fleet = observe(world, 4).await;
+        world.cluster.server().refusals.insert("GET secrets", 403);
+        world.pod("db", node(&fleet[1]), json!({})).await;
+        world.patch(&Resource::NODES, node(&fleet[1]), json!({"spec": {"unschedulable": true}})).await;
+        world.delete(&Resource::MACHINES, &fleet[1].name).await;
+        world.ec2.shift(&instance(&fleet[0]), InstanceState::ShuttingDown, Some("Server.SpotInstanceTermination"));
+        let lone = json!({"metadata": {"name": "lone", "labels": {machinist::api::keys::CLUSTER: "demo"},
+            "finalizers": [machinist::api::keys::FINALIZER]},
+            "spec": {"providerSpec": {"value": machinist::sim::provider_spec(json!({}))}}});
+        world.create(&Resource::MACHINES, lone).await;
+        for replicas in [6, 2] {
+            world.scale("workers", replicas).await;
+            world.pass(600).await;
+        }
+        let settled = world.folder.committed().unwrap();
+        world.pass(3600).await;
+        assert_eq!(world.folder.committed().unwrap(), settled, "the journal grew");
+        assert_eq!((world.cluster.server().writes, world.ec2.model().live().len()), (0, 3));
+    });
+    home.run(&["replay"]);
+    let decided = json_lines(&home.run(&["audit", "-o", "json", "--action", "create,remove,evict"]));
+    assert!(decided.len() >= 5 && decided.iter().all(|entry| entry["withheld"] == true), "{decided:?}");
+    assert!(!home.run(&["status"]).contains("cannot be read"), "it wanted a Secret");
+}
+
+#[test]
+fn why_tells_what_the_other_controllers_did() {
+    let (home, fleet) = played(async |world| {
+        let fleet = observe(world, 3).await;
+        let autoscaler = world.named("cluster-autoscaler");
+        autoscaler.mark(&fleet[0]).await;
+        autoscaler.scale("workers", 2).await;
+        world.pass(1).await;
+        remove_as_stock(world, &fleet[0]).await;
+        report(world, &fleet[1], "machinehealthcheck-controller", "MachineDeleted", "remediated by check workers")
+            .await;
+        report(world, &fleet[1], "awscontroller", "Update", "routine").await;
+        remove_as_stock(world, &fleet[1]).await;
+        fleet
+    });
+    let scaled = home.run(&["why", &node(&fleet[0])]);
+    assert_says(
+        &scaled,
+        &["from 3 to 2 by cluster-autoscaler", "remove (withheld)", "It would have removed this machine"],
+    );
+    let repaired = home.run(&["why", &node(&fleet[1])]);
+    let answer = repaired.lines().next().unwrap();
+    assert_says(
+        answer,
+        &["was terminated", "machinehealthcheck-controller reported MachineDeleted: remediated by check workers"],
+    );
+    assert!(!repaired.contains("routine"), "{repaired}");
+}
+
+#[test]
+fn with_no_aws_access_it_records_the_kubernetes_side_and_says_so() {
+    let (home, machine) = played(async |world| {
+        let machine = observe(world, 1).await.remove(0);
+        world.ec2.model().faults.insert("DescribeInstances", Fault::Refuse("UnauthorizedOperation"));
+        restart(world, true).await;
+        until("it is ready", 60, async || world.is_ready()).await;
+        world.pass(60).await;
+        remove_as_stock(world, &machine).await;
+        machine
+    });
+    assert_says(
+        &home.run(&["why", &node(&machine)]),
+        &["was deleted", "Only the Kubernetes side", "UnauthorizedOperation"],
+    );
+    assert_says(&home.run(&["status"]), &["only observing", "EC2 cannot be read in us-east-2"]);
+}

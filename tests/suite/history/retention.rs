@@ -1,0 +1,60 @@
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use machinist::{api::time::Span, history::replay::replay, journal::Retention};
+
+use super::*;
+
+const DAY: Duration = Duration::from_secs(86_400);
+
+/// Sixty machines at dawn, and sixty more three hours later.
+fn busy_day() -> (Home, MachineSeen) {
+    played(async |world| {
+        world.start().await;
+        let machine = world.fleet("early", 60).await.remove(0);
+        until_hour(world.clock, 3).await;
+        world.fleet("late", 60).await;
+        machine
+    })
+}
+
+#[test]
+fn old_records_go_and_what_remains_replays_explains_and_restarts() {
+    let (home, machine) = busy_day();
+    let (late, status) = (["audit", "--all", "--since", "2026-03-02 11:00"], home.run(&["status"]));
+    let before = home.run(&late);
+    let retention = Retention { max_age: Span::from(DAY), ..Retention::default() };
+    let journal = open(&home);
+    assert_eq!(retention.trim(&journal.store(), DAWN + DAY, Seq::LAST).unwrap().dropped, 0);
+    assert!(retention.trim(&journal.store(), DAWN + DAY + DAY / 24, Seq::LAST).unwrap().dropped > 1000);
+    drop(journal);
+
+    assert_says(&home.run(&["replay"]), &["are reproduced"]);
+    assert_eq!((home.run(&late), home.run(&["status"])), (before, status));
+    assert_says(&home.run(&["why", &node(&machine)]), &["is running", "there when history begins"]);
+    assert_says(&home.refuse(&["why", "no-such-name"]), &["History begins at record"]);
+
+    assert!(retention.trim(&open(&home).store(), DAWN + 9 * DAY, Seq::LAST).unwrap().dropped > 1000);
+    World::simulate(&folder(&home), DAWN + 9 * DAY, async |world| {
+        world.start().await;
+        world.machine_set("next", 1, serde_json::json!({}), serde_json::json!({})).await;
+        world.pass(5).await;
+        world.crash().await;
+    });
+    assert!(replay(&mut History::open(&folder(&home)).unwrap()).unwrap().decisions > 0);
+}
+
+#[test]
+fn size_is_kept_within_its_limit_but_never_at_the_cost_of_what_the_archive_lacks() {
+    let (home, _) = busy_day();
+    let journal = open(&home);
+    let (store, full) = (journal.store(), journal.store().bytes().unwrap());
+    let retention = Retention { max_size: ByteSize(full * 3 / 4), ..Retention::default() };
+    let held = retention.trim(&store, DAWN, Seq(1)).unwrap();
+    assert!(held.dropped == 1 && held.held > 0, "{held:?}");
+    for _ in 0..2 {
+        retention.trim(&store, DAWN, Seq::LAST).unwrap();
+    }
+    assert!(store.bytes().unwrap() <= retention.max_size.0);
+    assert!(replay(&mut History::of(store).unwrap()).unwrap().records > 500);
+}

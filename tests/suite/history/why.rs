@@ -1,0 +1,158 @@
+use base64::{Engine, prelude::BASE64_STANDARD};
+use machinist::{
+    api::keys,
+    cluster::Resource,
+    rules::{
+        event::{Event, Object, Request},
+        record::Body,
+        seen::InstanceState,
+    },
+    sim::{CLUSTER, provider_spec, until},
+};
+use serde_json::json;
+
+use super::*;
+
+#[test]
+fn any_name_of_a_machine_gives_the_same_story() {
+    let (home, machine) = morning();
+    let story = home.run(&["why", machine.name.as_str()]);
+    let answer = story.lines().next().unwrap();
+    assert_says(answer, &["was terminated because", "from 3 to 2 by cluster-autoscaler", instance(&machine).as_str()]);
+    assert_says(&story, &["marked for deletion by cluster-autoscaler", "replicas 3 → 2", "release"]);
+    let node = node(&machine);
+    let short = node.split('.').next().unwrap();
+    let (id, provider_id) = (instance(&machine), machine.provider_id.clone().unwrap());
+    let pasted = format!(" node/{} ", node.to_uppercase());
+    for name in [&node, short, id.as_str(), &provider_id, machine.internal_ips().next().unwrap(), &pasted] {
+        assert_eq!(home.run(&["why", name]), story, "{name}");
+    }
+    assert_says(
+        &home.run(&["why", "workers"]),
+        &["3 of 3 machines ready", "last scaled from 2 to 3 by cluster-autoscaler"],
+    );
+}
+
+#[test]
+fn an_unknown_name_is_met_with_near_matches() {
+    let (home, machine) = morning();
+    assert_says(&home.refuse(&["why", &machine.name.as_str().replace("workers", "wrokers")]), &[machine.name.as_str()]);
+    assert!(!home.refuse(&["why", "nothing-like-it"]).contains("near"));
+}
+
+#[test]
+fn a_name_that_two_machines_had_shows_each() {
+    let (home, ids) = played(async |world| {
+        world.start().await;
+        let mut ids = Vec::new();
+        for hour in [1, 2] {
+            let object = json!({"metadata": {"name": "pet", "labels": {keys::CLUSTER: CLUSTER}},
+                "spec": {"providerSpec": {"value": provider_spec(json!({}))}}});
+            world.create(&Resource::MACHINES, object).await;
+            world.pass(300).await;
+            ids.push(instance(&world.machine("pet").await.unwrap()));
+            world.delete(&Resource::MACHINES, "pet").await;
+            until_hour(world.clock, hour).await;
+        }
+        ids
+    });
+    let both = home.run(&["why", "pet"]);
+    assert_says(&both, &["2 machines have had this name", ids[0].as_str(), ids[1].as_str()]);
+    assert_eq!(both.matches("the record does not say by whom").count(), 2, "{both}");
+    for words in [&["why", "pet", "--since", "2026-03-02 10:00"][..], &["why", ids[1].as_str()]] {
+        let later = home.run(words);
+        assert!(later.contains(ids[1].as_str()) && !later.contains(ids[0].as_str()), "{later}");
+    }
+}
+
+#[test]
+fn a_user_is_named_only_where_admission_saw_them_ask_for_that_change() {
+    let (home, machines) = played(async |world| {
+        world.start().await;
+        let machines = world.fleet("workers", 3).await;
+        for machine in &machines[..2] {
+            world.delete(&Resource::MACHINES, &machine.name).await;
+            world.pass(300).await;
+        }
+        world.mark(&machines[2]).await;
+        world.scale("workers", 2).await;
+        world.pass(300).await;
+        machines
+    });
+    let mut requests = vec![
+        (Object::Machine(machines[0].name.clone()), Request::Delete, "alice"),
+        (Object::Set("workers".into()), Request::Scale { replicas: 2 }, "bob"),
+    ];
+    // Each request takes the place of a record that `why` does not read, so that no record's number changes.
+    let all = all_records(&home);
+    let changed = |record: &Record| match record.event() {
+        Some(Event::Machine(seen)) => (seen.name == machines[0].name && seen.deleted.is_some()).then_some(0),
+        Some(Event::Set(seen)) => (seen.replicas == 2).then_some(1),
+        _ => None,
+    };
+    let places = [0, 1].map(|which| {
+        let from_change = all.iter().skip_while(|record| changed(record) != Some(which));
+        from_change.into_iter().find(|record| matches!(record.event(), Some(Event::Outcome { .. }))).unwrap().seq
+    });
+    let home = rewritten(&home, |mut record| {
+        if places.contains(&record.seq) {
+            let ((object, request, user), uid) = (requests.remove(0), machines[0].uid.clone());
+            record.body = Body::Event(Event::Asked { object, uid, request, user: user.into() });
+        }
+        vec![record]
+    });
+    let answer = |at: usize| home.run(&["why", machines[at].name.as_str()]).lines().next().unwrap().to_owned();
+    assert_says(&answer(0), &["because user alice deleted its Machine"]);
+    assert_says(&answer(1), &["the record does not say by whom"]);
+    assert_says(&answer(2), &["from 3 to 2 by kubectl", "user bob"]);
+}
+
+#[test]
+fn an_instance_terminated_from_outside_has_ec2s_reason() {
+    let (home, machine) = played(async |world| {
+        world.start().await;
+        let machine = world.fleet("workers", 1).await.remove(0);
+        world.ec2.shift(&instance(&machine), InstanceState::ShuttingDown, Some("Client.UserInitiatedShutdown"));
+        world.pass(120).await;
+        world.scale("workers", 0).await;
+        until_gone(world, &machine, 120).await;
+        machine
+    });
+    let story = home.run(&["why", &node(&machine)]);
+    assert_says(
+        &story,
+        &["was terminated outside machinist: Client.UserInitiatedShutdown.", "It was then removed because"],
+    );
+}
+
+#[test]
+fn a_node_that_does_not_join_is_explained_by_its_certificate_request() {
+    let (home, (machine, host)) = played(async |world| {
+        world.ec2.model().timing.join = std::time::Duration::from_secs(86_400);
+        world.start().await;
+        world.machine_set("workers", 1, json!({}), json!({})).await;
+        until("it has addresses", 120, async || {
+            world.machines("workers").await.iter().any(|machine| !machine.status.addresses.is_empty())
+        })
+        .await;
+        let machine = world.machines("workers").await.remove(0);
+        let host = machine.status.addresses.iter().find(|a| a.kind == "InternalDNS").unwrap().address.clone();
+
+        let mut subject = rcgen::CertificateParams::default();
+        subject.distinguished_name.push(rcgen::DnType::OrganizationName, "system:nodes");
+        subject.distinguished_name.push(rcgen::DnType::CommonName, format!("system:node:{host}"));
+        let pem = subject.serialize_request(&rcgen::KeyPair::generate().unwrap()).unwrap().pem().unwrap();
+        let spec = json!({"signerName": "kubernetes.io/kube-apiserver-client-kubelet", "request": BASE64_STANDARD.encode(pem)});
+        let requests = Resource::global("certificates.k8s.io/v1", "certificatesigningrequests");
+        world.create(&requests, json!({"metadata": {"name": "csr-7x2kq"}, "spec": spec})).await;
+        world.pass(60).await;
+        (machine, host)
+    });
+    for name in [machine.name.as_str(), &host] {
+        assert_says(
+            &home.run(&["why", name]),
+            &["has no node because its client certificate request csr-7x2kq is not approved"],
+        );
+    }
+    assert_says(&home.run(&["why", "workers"]), &["0 of 1 machines ready", "its node has not joined"]);
+}
