@@ -15,8 +15,9 @@ use crate::{
     journal::History,
     rules::{
         action::{Action, Verb},
-        event::Event,
-        facts::Woken,
+        event::{Event, Object},
+        facts::{Facts, Woken},
+        health::CheckSeen,
         policy::Policy,
         record::{ActorId, Body, Decision, LogTime, Record, Seq, Stamp},
         state::State,
@@ -26,6 +27,8 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 pub struct Changes {
     pub settings: Vec<Setting>,
+    /// In force throughout, each in place of the recorded check of its name.
+    pub checks: Vec<CheckSeen>,
 }
 
 /// `KEY=VALUE`, for a key under `[rules]`.
@@ -67,7 +70,7 @@ impl std::str::FromStr for Setting {
 
 impl Changes {
     pub fn is_empty(&self) -> bool {
-        self.settings.is_empty()
+        self.settings.is_empty() && self.checks.is_empty()
     }
 
     fn policy(&self, recorded: &Policy) -> Result<Policy> {
@@ -83,14 +86,26 @@ impl Changes {
         Ok(policy)
     }
 
-    /// The record as it would have been.
-    fn apply(&self, record: &Record) -> Result<Record> {
-        let mut record = record.clone();
-        if let Body::Event(Event::Started(start)) = &mut record.body {
-            start.policy = self.policy(&start.policy)?;
+    /// The record as it would have been, if it would have been at all.
+    fn apply(&self, record: &Record) -> Result<Option<Record>> {
+        let (mut record, given) = (record.clone(), |name: &CheckName| self.checks.iter().find(|c| c.name == *name));
+        match &mut record.body {
+            Body::Event(Event::Started(start)) => start.policy = self.policy(&start.policy)?,
+            Body::Event(Event::Check(seen)) if let Some(check) = given(&seen.name) => {
+                **seen = CheckSeen { uid: seen.uid.clone(), status: seen.status.take(), ..check.clone() };
+            }
+            Body::Event(Event::Gone(Object::Check(name))) if given(name).is_some() => return Ok(None),
+            _ => {}
         }
-        Ok(record)
+        Ok(Some(record))
     }
+}
+
+#[derive(Debug, Default)]
+pub struct Findings {
+    /// Oldest first.
+    pub divergences: Vec<Divergence>,
+    pub recorded_checks: BTreeSet<CheckName>,
 }
 
 /// Two states that follow the same records: one as it was, and one with the changes.
@@ -103,20 +118,24 @@ struct Trial {
     found: BTreeMap<MachineName, Divergence>,
 }
 
-/// Oldest first.
-pub fn what_if(history: &mut History, changes: &Changes) -> Result<Vec<Divergence>> {
+pub fn what_if(history: &mut History, changes: &Changes) -> Result<Findings> {
     let (after, real) = history.beginning()?;
-    let mut changed = real.clone();
+    let (mut changed, mut recorded_checks) = (real.clone(), BTreeSet::from_iter(real.facts.checks.keys().cloned()));
     changed.facts.start.policy = changes.policy(real.facts.policy())?;
+    changed.facts.checks.extend(changes.checks.iter().map(|check| (check.name.clone(), check.clone())));
     let (timers, armed, found) = Default::default();
     let mut trial = Trial { real, changed, timers, armed, found };
-    trial.wake_soon(trial.changed.actors.keys().cloned().collect());
+    let everyone = trial.changed.facts.objects().filter_map(|object| object.actor());
+    trial.wake_soon(everyone.chain([ActorId::Launcher, ActorId::Brake]).collect());
     each_turn(history, after, drop, |now, events, decisions| {
         trial.run_timers(now);
         let mut woken = Woken::new();
         for event in events {
             trial.real.fold(event, &mut Woken::new());
-            trial.changed.fold(&changes.apply(event)?, &mut woken);
+            changes.apply(event)?.inspect(|event| trial.changed.fold(event, &mut woken));
+            if let Some(Event::Check(check)) = event.event() {
+                recorded_checks.insert(check.name.clone());
+            }
         }
         let recorded: Vec<_> = decisions.iter().filter_map(Record::decision).collect();
         woken.extend(recorded.iter().map(|decision| decision.actor.clone()));
@@ -125,9 +144,9 @@ pub fn what_if(history: &mut History, changes: &Changes) -> Result<Vec<Divergenc
         trial.follow(decisions);
         Ok(())
     })?;
-    let mut found: Vec<_> = trial.found.into_values().collect();
-    found.sort_by_key(|divergence| (divergence.seq, divergence.time));
-    Ok(found)
+    let mut divergences: Vec<_> = trial.found.into_values().collect();
+    divergences.sort_by_key(|divergence| (divergence.seq, divergence.time));
+    Ok(Findings { divergences, recorded_checks })
 }
 
 impl Trial {
@@ -161,30 +180,28 @@ impl Trial {
     }
 
     fn compare(&mut self, now: Stamp, real: &[&Decision], decided: &[Decision], is_recorded: bool) {
-        let (real, changed) = (acts(real.iter().copied()), acts(decided));
-        let dropped = real.iter().filter(|(act, _)| is_recorded && !changed.contains_key(act));
-        let added = changed.iter().filter(|(act, _)| !real.contains_key(act));
-        for (&(machine, ..), decision) in dropped.chain(added) {
-            if self.found.contains_key(machine) {
+        let facts = &self.real.facts;
+        let (real, changed) = (acts(real.iter().copied(), facts), acts(decided, facts));
+        let dropped = real.keys().filter(|act| is_recorded && !changed.contains_key(act));
+        for &(machine, verb, _) in dropped.chain(changed.keys().filter(|act| !real.contains_key(act))) {
+            // A finding changes nothing in the world, so the record still holds after it, up to a deed that differs.
+            if self.found.get(machine).is_some_and(|earlier| is_finding(verb) || earlier.is_of_deeds()) {
                 continue;
             }
             let only_in = |side: &Acts, other: &Acts| {
-                let mut own = side.iter().filter(|(act, _)| act.0 == machine && !other.contains_key(act));
-                own.next().map(|(act, decision)| step(act, decision))
+                let own = side.iter().filter(|(act, _)| act.0 == machine && !other.contains_key(act));
+                own.min_by_key(|(act, _)| is_finding(act.1)).map(|(act, decision)| step(act, decision))
             };
-            let wait = || {
-                let wait = decided.iter().find(|decision| decision.subject.machine.as_ref() == Some(machine))?;
-                let is_wait = !wait.action.verb().is_routine() && !is_act(wait.action.verb());
-                is_wait.then(|| Step { action: wait.action.verb(), reason: wait.reason.to_string() })
-            };
+            let subject = facts.machines.get(machine).map(|held| facts.subject(&held.seen)).unwrap_or_default();
             let divergence = Divergence {
                 seq: now.turn,
                 time: now.time,
                 machine: machine.clone(),
-                node: decision.subject.node.clone(),
-                instance: decision.subject.instance.clone(),
+                node: subject.node,
+                instance: subject.instance,
                 recorded: only_in(&real, &changed).filter(|_| is_recorded),
-                instead: only_in(&changed, &real).or_else(wait),
+                // That it would be acquitted of a finding that it would never have had says nothing.
+                instead: only_in(&changed, &real).filter(|step| is_finding(verb) || step.action != Verb::Acquit),
                 terminated: false,
             };
             self.found.insert(machine.clone(), divergence);
@@ -197,43 +214,69 @@ impl Trial {
         for record in decisions {
             self.real.fold(record, &mut Woken::new());
             self.changed.fold(record, &mut woken);
-            let termination = record.decision().filter(|decision| decision.action.verb() == Verb::Terminate);
-            if let Some(found) = termination.and_then(|decision| self.found.get_mut(decision.subject.machine.as_ref()?))
-            {
-                found.terminated = !self.real.facts.start.observing;
+            let Some(Decision { subject, action, reason, .. }) = record.decision() else { continue };
+            let Some(found) = subject.machine.as_ref().and_then(|machine| self.found.get_mut(machine)) else {
+                continue;
+            };
+            match (action.verb(), &mut found.recorded) {
+                (Verb::Terminate, _) => found.terminated = !self.real.facts.start.observing,
+                // The repair that the brake's leave led to has the fuller reason.
+                (verb @ (Verb::Remove | Verb::Remediate), Some(step)) if step.reason == GIVEN_LEAVE => {
+                    *step = Step { action: verb, reason: reason.to_string() };
+                }
+                _ => {}
             }
         }
         self.wake_soon(woken);
     }
 }
 
-/// Something done to a Machine, and for a launch how many share the call.
+impl Divergence {
+    fn is_of_deeds(&self) -> bool {
+        self.recorded.iter().chain(&self.instead).any(|step| !is_finding(step.action))
+    }
+}
+
+/// Something decided about a Machine, and for a launch how many share the call.
 type Act<'a> = (&'a MachineName, Verb, usize);
 type Acts<'a> = BTreeMap<Act<'a>, &'a Decision>;
 
-/// A wait in other words, or for another time, is not yet a difference in what happens.
-fn is_act(verb: Verb) -> bool {
-    !verb.is_routine() && !matches!(verb, Verb::Requeue | Verb::Resume | Verb::Launch)
+const GIVEN_LEAVE: &str = "the brake gives leave to repair it";
+
+fn is_finding(verb: Verb) -> bool {
+    matches!(verb, Verb::Condemn | Verb::Acquit | Verb::Hold | Verb::Unhold)
 }
 
-fn acts<'a>(decisions: impl IntoIterator<Item = &'a Decision>) -> Acts<'a> {
+/// A launch or a repair is settled when it is written to the ledger or the book; the command only follows.
+fn acts<'a>(decisions: impl IntoIterator<Item = &'a Decision>, before: &Facts) -> Acts<'a> {
     let mut acts = Acts::new();
     for decision in decisions {
-        let verb = decision.action.verb();
-        if let Action::Ledger { open, .. } = &decision.action {
-            // A launch is settled when it is opened; the call only follows.
-            for machines in open.iter().map(|launch| &launch.machines) {
-                acts.extend(machines.iter().map(|(name, _)| ((name, Verb::Launch, machines.len()), decision)));
+        match (&decision.action, decision.action.verb()) {
+            (Action::Ledger { open, .. }, _) => {
+                for machines in open.iter().map(|launch| &launch.machines) {
+                    acts.extend(machines.iter().map(|(name, _)| ((name, Verb::Launch, machines.len()), decision)));
+                }
             }
-        } else if is_act(verb) {
-            let machines = decision.subject.machine.iter().chain(decision.action.machines());
-            acts.extend(machines.map(|name| ((name, verb, 0), decision)));
+            (Action::Book { book, .. }, _) => {
+                let granted = book.repairs().filter(|new| before.book.repairs().all(|old| old.uid != new.uid));
+                acts.extend(granted.map(|repair| ((&repair.machine, Verb::Book, 0), decision)));
+            }
+            // A wait in other words, or for another time, is not yet a difference in what happens.
+            (_, Verb::Requeue | Verb::Resume | Verb::Launch) => {}
+            (_, verb) if verb.is_routine() => {}
+            (action, verb) => {
+                let machines = decision.subject.machine.iter().chain(action.machines());
+                acts.extend(machines.map(|name| ((name, verb, 0), decision)));
+            }
         }
     }
     acts
 }
 
 fn step(&(_, action, sharing): &Act, decision: &Decision) -> Step {
-    let reason = if action == Verb::Launch { format!("in a call for {sharing}") } else { decision.reason.to_string() };
-    Step { action, reason }
+    match action {
+        Verb::Launch => Step { action, reason: format!("in a call for {sharing}") },
+        Verb::Book => Step { action: Verb::Remove, reason: GIVEN_LEAVE.into() },
+        _ => Step { action, reason: decision.reason.to_string() },
+    }
 }

@@ -63,8 +63,9 @@ pub fn names(record: &Record) -> Vec<&str> {
             names.push(seen.id.as_str());
             names.extend(seen.network.internal_ips.iter().chain(&seen.network.private_dns).map(String::as_str));
         }
-        Body::Event(Event::InstanceUnlisted(id)) => names.push(id.as_str()),
+        Body::Event(Event::InstanceUnlisted(id) | Event::Notice { instance: id, .. }) => names.push(id.as_str()),
         Body::Event(Event::Set(seen)) => names.push(seen.name.as_str()),
+        Body::Event(Event::Gone(Object::Check(_) | Object::Controls)) => {}
         Body::Event(Event::Gone(object) | Event::Asked { object, .. }) => names.push(object.name()),
         Body::Event(Event::Remark(remark)) => names.push(remark.object.name()),
         Body::Event(Event::Certificate(request)) => names.push(request.node.as_str()),

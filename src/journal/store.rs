@@ -31,6 +31,8 @@ pub struct Store {
     db: sled::Db,
     /// sled's `flush` does not reach the drive's own cache, so we sync its file ourselves.
     file: Arc<File>,
+    /// The data folder's lock, so that no one else opens the store until its last user here is done.
+    pub(super) lock: Option<Arc<File>>,
 }
 
 /// The facts and every actor's own state, as they were at `link`.
@@ -129,7 +131,7 @@ impl Block {
 impl Store {
     pub fn open(path: &Path) -> Result<Self> {
         let config = sled::Config::new().path(path).segment_size(8 << 20).cache_capacity(4 << 20).flush_every_ms(None);
-        Ok(Self { db: config.open()?, file: Arc::new(File::open(path.join("db"))?) })
+        Ok(Self { db: config.open()?, file: Arc::new(File::open(path.join("db"))?), lock: None })
     }
 
     pub fn commit(&self, write: Write) -> Result<()> {

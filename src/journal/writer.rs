@@ -29,7 +29,6 @@ pub struct Journal {
     folder: Folder,
     server: Option<Server>,
     store: Store,
-    _lock: File,
 }
 
 impl Journal {
@@ -66,14 +65,14 @@ impl Journal {
             };
             (state, saved) = recover().map_err(|error| folder.damaged(error))?;
         }
-        let store = Store::open(&folder.sled())?;
+        let mut store = Store::open(&folder.sled())?;
+        store.lock = Some(lock.into());
         migrations::run(migrations::STEPS, &store, format, |format| folder.set_format(format))?;
         let witness = File::options().create(true).write(true).truncate(false).open(folder.witness())?;
         let labelled = store.labels().next_back().transpose()?.map(|label| label.last).unwrap_or_default();
         let (tail, small_blocks, labeller) = (Run::after(labelled), Vec::new(), Labeller::default());
         let folder = folder.clone();
-        let mut journal =
-            Self { tail, small_blocks, labeller, saved, witness, folder, server: None, store, _lock: lock };
+        let mut journal = Self { tail, small_blocks, labeller, saved, witness, folder, server: None, store };
         journal.resume_tail().map_err(|error| journal.folder.damaged(error))?;
         Ok(Some((journal, state)))
     }

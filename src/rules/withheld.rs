@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     action::{Action, Verb},
     errands::Task,
+    facts::Facts,
     record::{Decision, LogTime},
 };
 use crate::api::{ids::Digest, time::Span};
@@ -34,6 +35,21 @@ fn effect(decision: &Decision) -> Digest {
         action if action.verb().is_upkeep() => Digest::default(),
         Action::Ledger { close, .. } => Digest::of(close),
         action => Digest::of(action),
+    }
+}
+
+/// An observer cannot write the brake's book, and with an empty one the brake would never hold. So it keeps its own.
+impl Facts {
+    pub(super) fn imagine_book(&mut self, decision: &Decision) {
+        if let (true, Action::Book { book, .. }) = (self.start.observing, &decision.action) {
+            self.book = book.clone();
+        }
+    }
+
+    pub(super) fn forget_imagined_book(&mut self) {
+        if self.start.observing {
+            (self.book, self.book_version) = Default::default();
+        }
     }
 }
 

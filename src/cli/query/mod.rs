@@ -1,6 +1,7 @@
 //! The commands that read history.
 
 mod audit;
+mod checks;
 mod export;
 mod print;
 mod replay;

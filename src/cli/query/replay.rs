@@ -1,8 +1,9 @@
 //! `machinist replay`
 
-use std::io::Write;
+use std::{collections::BTreeSet, io::Write, path::PathBuf};
 
 use anyhow::{Result, ensure};
+use itertools::Itertools;
 
 use super::{
     print::{Output, cell, counted, heading, local, print_json, print_table},
@@ -17,6 +18,7 @@ use crate::{
     journal::{Hash, Period},
     rules::{action::Verb, state::State},
     settings::Settings,
+    text::plain,
 };
 
 #[derive(clap::Args)]
@@ -25,6 +27,9 @@ pub struct Args {
     /// What if a setting under [rules] had been this? May be repeated
     #[arg(long, value_name = "KEY=VALUE", group = "what_if")]
     set: Vec<Setting>,
+    /// What if the MachineHealthChecks in this file had been in force? Each replaces the recorded one of its name
+    #[arg(long, value_name = "FILE", group = "what_if")]
+    with: Vec<PathBuf>,
     /// How to list a what-if's differences
     #[arg(long, short, requires = "what_if")]
     output: Option<Output>,
@@ -36,14 +41,20 @@ pub struct Args {
 }
 
 pub fn run(args: Args, settings: &Settings, out: &mut dyn Write) -> Result<()> {
-    let changes = Changes { settings: args.set };
+    let changes = Changes { settings: args.set, checks: super::checks::read(&args.with)? };
     let fetched = args.source.open_with_progress(settings, Period::default())?;
     if changes.is_empty() {
         return verify(fetched, args.expect, out);
     }
-    let mut found = Vec::new();
+    let (mut found, mut recorded) = (Vec::new(), BTreeSet::new());
     for mut history in fetched.journals {
-        found.extend(what_if(&mut history, &changes)?);
+        let findings = what_if(&mut history, &changes)?;
+        found.extend(findings.divergences);
+        recorded.extend(findings.recorded_checks);
+    }
+    for new in changes.checks.iter().filter(|check| !recorded.is_empty() && !recorded.contains(&check.name)) {
+        let (new, recorded) = (plain(&new.name), plain(recorded.iter().join(", ")));
+        eprintln!("The record has no health check {new}, so it is tried beside those that it has: {recorded}.");
     }
     match args.output {
         Some(Output::Json) => found.iter().try_for_each(|divergence| print_json(out, divergence)),

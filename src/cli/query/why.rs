@@ -34,7 +34,7 @@ pub fn run(args: Args, settings: &Settings, out: &mut dyn Write) -> Result<()> {
         return stories.iter().try_for_each(|story| print_json(out, story));
     }
     if stories.len() > 1 {
-        writeln!(out, "{} machines have had this name. The latest is last.", stories.len())?;
+        writeln!(out, "{} machines have had this name; the oldest comes first.", stories.len())?;
     }
     for story in &stories {
         if stories.len() > 1 {

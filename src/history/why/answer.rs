@@ -82,10 +82,14 @@ impl Account<'_> {
             return if self.observing {
                 "would have been created, but machinist only observes"
             } else {
-                "is being created"
+                "has not been seen in the cluster since machinist decided to create it"
             }
             .into();
         };
+        if let Some(hold) = self.hold {
+            let sickness = self.sickness.map(|finding| format!(", although {finding}")).unwrap_or_default();
+            return format!("is not being removed{sickness}: {hold}");
+        }
         // An observer that cannot read EC2 waits for nothing; its notes say what it lacks.
         let mut waits =
             self.waits.values().filter(|reason| !(self.observing && matches!(reason, Reason::Ec2Unreadable(_))));
@@ -93,6 +97,7 @@ impl Account<'_> {
             (Some(reason), ..) => format!("has failed: {reason}"),
             _ if machine.has_failed() => format!("has failed{}", suffix(": ", &machine.status.error_message)),
             (_, Some(request), _, None) => format!("has no node because its {request}"),
+            _ if let Some(finding) = self.sickness => format!("is unhealthy: {finding}"),
             (_, _, Some(reason), _) => format!("is waiting: {reason}"),
             (.., Some(_)) if self.node_gone => "has lost its Node, which was deleted outside machinist".into(),
             (.., Some(node)) if node.is_ready() => "is running, and its node is Ready".into(),
@@ -128,11 +133,14 @@ impl Account<'_> {
         if let Some(request) = self.unapproved(true).filter(|_| self.deletion.is_none()) {
             notes.push(format!("Its {request}, so `kubectl logs` and `exec` can fail on this node."));
         }
+        if let Some(hold) = self.spared_by.filter(|_| self.hold.is_none() && self.deletion.is_none()) {
+            notes.push(format!("It was spared earlier, when its removal was held: {hold}."));
+        }
         if !self.observing {
             return notes;
         }
         let deleted = matches!(self.deletion, Some(Deletion::Outside { .. }));
-        notes.push(match (self.withheld_removal, self.held_back) {
+        notes.push(match (self.withheld_removal.filter(|_| self.held_back.is_none()), self.held_back) {
             (Some(reason), _) => {
                 format!("machinist was only observing. It would have removed this machine because {reason}.")
             }

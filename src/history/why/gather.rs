@@ -11,6 +11,7 @@ use crate::{
     rules::{
         action::Action,
         event::{Event, Object},
+        reason::Reason,
         record::{ActorId, Body, Decision, Record, Seq, Subject},
         state::State,
     },
@@ -135,7 +136,17 @@ fn as_records(State { seq, stamp, facts, actors }: State) -> Vec<Record> {
         let (action, reason) = (Action::Requeue { after: waiting.after }, waiting.reason);
         Some(Body::Decision(Box::new(Decision { actor, subject, action, reason, cause: None })))
     });
-    let waits: Vec<_> = waits.collect();
+    let holds = facts.machines.values().filter_map(|machine| {
+        let (subject, reason) = (facts.subject(&machine.seen), Reason::Held(machine.hold.clone()?.0));
+        Some(Body::Decision(Box::new(Decision {
+            actor: ActorId::Brake,
+            subject,
+            action: Action::Hold,
+            reason,
+            cause: None,
+        })))
+    });
+    let waits: Vec<_> = waits.chain(holds).collect();
     let sets = facts.sets.into_values().map(|set| Event::Set(Box::new(set.seen)));
     let machines = facts.machines.into_values().map(|machine| Event::Machine(Box::new(machine.seen)));
     let nodes = facts.nodes.into_values().map(|node| Event::Node(Box::new(node.seen)));

@@ -132,7 +132,7 @@ impl<'a> Lives<'a> {
             Body::Event(Event::Instance(seen)) => {
                 self.with_instance(&seen.id).into_iter().for_each(|at| self.all[at].take_sighting(found));
             }
-            Body::Event(Event::InstanceUnlisted(id)) => {
+            Body::Event(Event::InstanceUnlisted(id) | Event::Notice { instance: id, .. }) => {
                 self.with_instance(id).into_iter().for_each(|at| self.all[at].take_sighting(found));
             }
             Body::Event(Event::Node(seen)) => {

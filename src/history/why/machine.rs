@@ -12,13 +12,14 @@ use crate::rules::{
     action::Verb,
     bystander::{CertificateRequest, Remark},
     event::{Event, Object, Request},
+    health::Notice,
     reason::{Reason, suffix},
     record::{ActorId, Body, Decision},
     seen::{InstanceSeen, InstanceState, MachineSeen, NodeSeen},
 };
 
-/// A set's controller deletes within moments of a change of replicas.
-const SCALE_TO_DELETE: Duration = Duration::from_secs(60);
+/// A set's controller acts within moments of a change of replicas.
+const PROMPTLY: Duration = Duration::from_secs(60);
 
 /// How a Machine came to be deleted.
 pub enum Deletion<'a> {
@@ -33,6 +34,8 @@ pub struct Account<'a> {
     pub machine: Option<&'a MachineSeen>,
     pub instance: Option<&'a InstanceSeen>,
     pub node: Option<&'a NodeSeen>,
+    /// Its instance has been seen other than pending or running, so each later state is of note.
+    halted: bool,
     pub node_gone: bool,
     pub gone: bool,
     pub created: bool,
@@ -41,6 +44,11 @@ pub struct Account<'a> {
     pub terminated: Option<&'a Reason>,
     /// Its instance was ending before anyone had deleted the Machine.
     pub ended_first: bool,
+    /// A health check's finding and the brake's hold, while they stand.
+    pub sickness: Option<&'a Reason>,
+    pub hold: Option<&'a Reason>,
+    /// The last hold, even if it has ended.
+    pub spared_by: Option<&'a Reason>,
     pub failure: Option<&'a Reason>,
     pub waits: BTreeMap<&'a ActorId, &'a Reason>,
     pub certificates: BTreeMap<bool, &'a CertificateRequest>,
@@ -73,12 +81,16 @@ impl<'a> Account<'a> {
         let (verb, reason) = (decision.action.verb(), &decision.reason);
         let cause =
             scalings.iter().find(|scaled| Some(scaled.found.place()) == decision.cause.map(|seq| (found.journal, seq)));
-        if let Some(scaled) = cause.filter(|_| matches!(verb, Verb::Create | Verb::Remove)) {
+        // A Machine created long after the last change of replicas stands in for one that has gone.
+        let prompt = |scaled: &Scaled| found.time().since(scaled.found.time()) <= PROMPTLY;
+        if let Some(scaled) = cause.filter(|scaled| verb == Verb::Remove || (verb == Verb::Create && prompt(scaled))) {
             self.lines.say_once(scaled.found, scaled.line());
         }
         // Once someone else has deleted it, what an observer would do next only echoes them.
         let echo = found.is_withheld() && self.deletion.is_some();
-        if !verb.is_routine() && !echo && verb != Verb::Resume {
+        // The Machine's own wait only repeats the brake's hold.
+        let repeats_hold = verb == Verb::Requeue && matches!(reason, Reason::Held(_));
+        if !(verb.is_routine() || echo || repeats_hold || matches!(verb, Verb::Resume | Verb::Unhold)) {
             self.lines.say(found, reason);
         }
         match verb {
@@ -87,6 +99,11 @@ impl<'a> Account<'a> {
             Verb::Create => self.created = true,
             Verb::Remove => self.deletion = Some(Deletion::Ours { reason, user: cause.and_then(|scaled| scaled.user) }),
             Verb::Terminate => self.terminated = Some(reason),
+            Verb::Condemn => self.sickness = Some(reason),
+            Verb::Acquit => self.sickness = None,
+            Verb::Hold => (self.hold, self.spared_by) = (Some(reason), Some(reason)),
+            Verb::Unhold => self.hold = None,
+            Verb::Requeue if repeats_hold => drop(self.waits.remove(&decision.actor)),
             Verb::Fail => self.failure = Some(reason),
             Verb::Requeue => {
                 self.waits.insert(&decision.actor, reason);
@@ -124,15 +141,15 @@ impl<'a> Account<'a> {
         let after = scalings
             .iter()
             .rfind(|scaled| scaled.found.place().0 <= found.journal && scaled.found.time() <= found.time());
-        let after = after.filter(|scaled| {
-            scaled.from > Some(scaled.to) && found.time().since(scaled.found.time()) <= SCALE_TO_DELETE
-        });
+        let after =
+            after.filter(|scaled| scaled.from > Some(scaled.to) && found.time().since(scaled.found.time()) <= PROMPTLY);
         if let Some(scaled) = after {
             self.lines.say_once(scaled.found, scaled.line());
         }
         let by = user.map_or("outside machinist".into(), |user| format!("by user {user}"));
         self.lines.say(found, format!("the Machine was deleted {by}"));
         let marked_by = seen.mark.as_ref().and_then(|mark| mark.by.as_deref());
+        self.held_back = self.hold;
         self.deletion = Some(Deletion::Outside { user, after, marked_by });
     }
 
@@ -140,6 +157,8 @@ impl<'a> Account<'a> {
         match event {
             Event::Instance(seen) => self.saw_instance(found, seen),
             Event::Node(seen) => self.saw_node(found, seen),
+            Event::Notice { notice: Notice::State(_), .. } => {}
+            Event::Notice { notice, .. } => self.lines.say(found, format!("notice from AWS: {notice}")),
             Event::InstanceUnlisted(_) => self.lines.say(found, "EC2 no longer lists the instance"),
             Event::Gone(Object::Node(_)) => {
                 self.node_gone = true;
@@ -170,10 +189,10 @@ impl<'a> Account<'a> {
         let held = self.instance.replace(seen);
         self.ended_first |= seen.state.is_ending() && self.deletion.is_none() && self.terminated.is_none();
         self.ec2_unreadable = None;
-        let halted =
-            |instance: &InstanceSeen| !matches!(instance.state, InstanceState::Pending | InstanceState::Running);
-        if held.is_none_or(|held| held.state != seen.state) && (halted(seen) || held.is_some_and(halted)) {
-            let reason = if halted(seen) { suffix(": ", &seen.state_reason) } else { String::new() };
+        let halted = !matches!(seen.state, InstanceState::Pending | InstanceState::Running);
+        self.halted |= halted;
+        if self.halted && held.is_none_or(|held| held.state != seen.state) {
+            let reason = if halted { suffix(": ", &seen.state_reason) } else { String::new() };
             self.lines.say(found, format!("EC2 reports the instance {}{reason}", seen.state));
         }
     }

@@ -52,6 +52,9 @@ pub fn why_across(journals: &mut [History], name: &str, period: Period) -> Resul
     let name = Name::new(name);
     let found = gather::about(journals, &name)?;
     let mut stories = Vec::from_iter(set::tell(&found, &name, period));
+    if let Some((story, history)) = stories.first_mut().zip(journals.last_mut()) {
+        story.notes.splice(..0, set::waiting_members(&history.latest()?, &name));
+    }
     let lives = life::sort_into_lives(&found).into_iter().filter(|life| life.goes_by(&name)).collect_vec();
     for life in lives.iter().filter(|life| life.overlaps(period)) {
         stories.push(machine::tell(life, &found));

@@ -1,6 +1,6 @@
 //! A set's changes of size, who asked for each, and what the set did about them.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::{Lines, Story, gather::Found};
 use crate::{
@@ -12,6 +12,7 @@ use crate::{
         event::{Event, Object, Request},
         reason::suffix,
         record::{ActorId, Body},
+        state::State,
     },
 };
 
@@ -99,7 +100,9 @@ pub fn tell(all: &[Found], name: &Name, period: Period) -> Option<Story> {
                 if own && matches!(verb, Verb::Requeue | Verb::Resume) {
                     waiting = (verb == Verb::Requeue).then_some(&decision.reason);
                 }
-                if (own && !verb.is_routine()) || matches!(verb, Verb::Remove | Verb::Fail) {
+                if (own && !verb.is_routine())
+                    || matches!(verb, Verb::Remove | Verb::Fail | Verb::Hold | Verb::Remediate)
+                {
                     let machine = decision.subject.machine.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
                     lines.say(found, format!("{machine}{}", decision.reason));
                 }
@@ -118,7 +121,7 @@ pub fn tell(all: &[Found], name: &Name, period: Period) -> Option<Story> {
         }
         _ => ready,
     };
-    let mut notes = if gone.is_none() { waiting_members(all, &seen.name) } else { Vec::new() };
+    let mut notes = Vec::new();
     let mut lines = lines.in_order();
     lines.retain(|line| period.overlaps(line.time, line.last));
     if let Some(older) = lines.len().checked_sub(LINES_SHOWN).filter(|older| *older > 0) {
@@ -129,24 +132,16 @@ pub fn tell(all: &[Found], name: &Name, period: Period) -> Option<Story> {
 }
 
 /// A set that has all its Machines waits for nothing itself, so its Machines' waits are why nothing is happening.
-fn waiting_members(all: &[Found], set: &SetName) -> Vec<String> {
-    let mut waits = std::collections::BTreeMap::new();
-    for decision in all.iter().filter_map(|found| found.record.decision()) {
-        let Some(machine) = decision.subject.machine.as_ref().filter(|_| decision.subject.set.as_ref() == Some(set))
-        else {
-            continue;
-        };
-        match decision.action.verb() {
-            Verb::Requeue => drop(waits.insert(machine, format!("waiting: {}", decision.reason))),
-            Verb::Resume | Verb::Release | Verb::Remove => drop(waits.remove(machine)),
-            _ => {}
-        }
+pub fn waiting_members(state: &State, set: &Name) -> Vec<String> {
+    let members = state.facts.machines.values().filter(|m| m.seen.set().is_some_and(|of| of.as_str() == set.as_str()));
+    let mut alike = BTreeMap::<_, Vec<_>>::new();
+    for name in members.map(|machine| &machine.seen.name) {
+        let waiting = state.actors.get(&ActorId::Machine(name.clone())).and_then(|own| own.errands.waiting.as_ref());
+        waiting.inspect(|waiting| alike.entry(waiting.reason.to_string()).or_default().push(name));
     }
-    let mut alike = std::collections::BTreeMap::<_, Vec<_>>::new();
-    waits.into_iter().for_each(|(machine, wait)| alike.entry(wait).or_default().push(machine));
-    let sentence = |(wait, machines): (String, Vec<_>)| match machines.len() - 1 {
-        0 => format!("Machine {} is {wait}.", machines[0]),
-        others => format!("Machine {} and {others} more are {wait}.", machines[0]),
+    let sentence = |(reason, machines): (String, Vec<_>)| match machines.len() - 1 {
+        0 => format!("Machine {} is waiting: {reason}.", machines[0]),
+        others => format!("Machine {} and {others} more are waiting: {reason}.", machines[0]),
     };
     alike.into_iter().map(sentence).collect()
 }

@@ -25,7 +25,7 @@ fn status_shows_the_fleet_as_it_then_was() {
     assert!(!at("2026-03-02 10:30").contains(machine.name.as_str()));
     assert_says(
         &home.refuse(&["status", "--at", "2026-03-02 08:00"]),
-        &["before this history begins, at 2026-03-02T09:00:00Z"],
+        &["before this history begins, at 2026-03-02T09:00:00"],
     );
 }
 

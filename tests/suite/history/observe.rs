@@ -110,3 +110,48 @@ fn with_no_aws_access_it_records_the_kubernetes_side_and_says_so() {
     );
     assert_says(&home.run(&["status"]), &["only observing", "EC2 cannot be read in us-east-2"]);
 }
+
+#[test]
+fn why_says_when_machinist_would_have_held_a_removal_back() {
+    let (home, fleet) = played(async |world| {
+        let fleet = observe(world, 5).await;
+        world.health_check("workers", json!({})).await;
+        world.kubelets.cut_off.set(true);
+        world.set_ready(&fleet, "Unknown").await;
+        world.pass(301).await;
+        for machine in &fleet {
+            world.delete(&Resource::MACHINES, &machine.name).await;
+            world.pass(1).await;
+        }
+        world.pass(600).await;
+        let settled = world.folder.committed().unwrap();
+        world.pass(3600).await;
+        assert_eq!((world.folder.committed().unwrap(), world.cluster.server().writes), (settled, 0));
+        fleet
+    });
+    home.run(&["replay"]);
+    let stories = fleet.iter().map(|machine| home.run(&["why", &node(machine)])).collect::<String>();
+    assert_eq!(stories.matches("It would have removed this machine").count(), 1, "{stories}");
+    assert_eq!(stories.matches("It would have held this removal back: every repair slot is taken").count(), 4);
+}
+
+#[actix::test]
+async fn on_a_real_api_server_an_observer_needs_no_secret_and_hears_others_events() {
+    let rig = Rig::start().await;
+    let mut manager = rig.home.spawn(&["run", "--data-dir", "manager"]);
+    let machine = rig.fleet("workers", 1).await.remove(0);
+    assert!(manager.terminate().success());
+    rig.delete(&Resource::SECRETS, "aws-cloud-credentials").await;
+    let _observer = rig.home.spawn(&["run", "--observe"]);
+    let about = json!({"kind": "Machine", "namespace": rig.kube.namespace, "name": machine.name, "uid": machine.uid});
+    let event = json!({"metadata": {"name": "unhealthy"}, "involvedObject": about, "reason": "DetectedUnhealthy",
+        "message": "its node is not ready", "source": {"component": "machinehealthcheck-controller"}});
+    rig.create(&Resource::EVENTS, event).await;
+    rig.ec2.shift(&instance(&machine), InstanceState::ShuttingDown, Some("Server.SpotInstanceTermination"));
+    until("why has both", 60, async || {
+        let story = String::from_utf8(rig.home.command(&["why", &node(&machine)]).output().unwrap().stdout).unwrap();
+        story.contains("SpotInstanceTermination") && story.contains("reported DetectedUnhealthy")
+    })
+    .await;
+    assert!(!rig.machine(&machine.name).await.unwrap().has_failed());
+}

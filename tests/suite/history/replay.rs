@@ -3,6 +3,7 @@ use machinist::{
     history::replay::{Difference, replay_with},
     rules::{action::Verb, reason::Reason, record::Body, state::State},
 };
+use serde_json::json;
 
 use super::*;
 
@@ -89,4 +90,70 @@ fn a_bad_what_if_is_named() {
     ] {
         assert_says(&home.refuse(&["replay", "--set", setting]), &[named]);
     }
+}
+
+/// Three machines take 14 minutes to boot, and their check allows `timeout`.
+fn slow_boots(timeout: &str) -> Home {
+    let (home, ()) = played(async |world| {
+        world.ec2.model().timing.join = std::time::Duration::from_secs(14 * 60);
+        world.settings.rules.repair_slots_percent = 100;
+        world.start().await;
+        world.health_check("legacy", json!({"nodeStartupTimeout": timeout})).await;
+        world.machine_set("legacy", 3, json!({}), json!({})).await;
+        world.pass(40 * 60).await;
+    });
+    home
+}
+
+fn check_file(home: &Home, spec: &str) -> &'static str {
+    let head = "apiVersion: machine.openshift.io/v1beta1\nkind: MachineHealthCheck\nmetadata: {name: legacy}";
+    std::fs::write(home.path("check.yaml"), format!("{head}\nspec:\n  {spec}\n")).unwrap();
+    "check.yaml"
+}
+
+#[test]
+fn a_longer_start_up_timeout_spares_the_machines_of_the_slow_boot() {
+    let home = slow_boots("10m");
+    let terminated = json_lines(&home.run(&["audit", "--action", "terminate", "-o", "json"]));
+    let longer = ["replay", "--with", check_file(&home, "nodeStartupTimeout: 20m")];
+    assert_says(
+        &home.run(&longer),
+        &["3 terminations would not have happened", "no node joined within 10m", "is unknown"],
+    );
+    let found = json_lines(&home.run(&[&longer[..], &["-o", "json"]].concat()));
+    let spared: Vec<_> =
+        found.iter().filter(|found| found["terminated"] == true && found["instead"].is_null()).collect();
+    assert_eq!(spared.len(), 3);
+    assert!(terminated.iter().all(|entry| spared.iter().any(|found| found["instance"] == entry["instance"])));
+    assert_says(&home.run(&["replay", "--with", check_file(&home, "nodeStartupTimeout: 10m")]), &["No decision"]);
+
+    let fewer_slots = home.run(&["replay", "--set", "repair_slots_percent=20"]);
+    assert_says(&fewer_slots, &["2 terminations would not have happened", "would be hold: every repair slot is taken"]);
+
+    let scene = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/journals/slow-boot.jsonl.zst");
+    let longer = ["replay", "--from", scene, "--with", check_file(&home, "nodeStartupTimeout: 20m")];
+    assert_says(&home.run(&longer), &["1 termination would not have happened"]);
+}
+
+#[test]
+fn a_shorter_timeout_runs_out_where_the_record_has_no_turn() {
+    let home = slow_boots("20m");
+    let found = json_lines(&home.run(&["replay", "--with", check_file(&home, "nodeStartupTimeout: 7m"), "-o", "json"]));
+    assert_eq!(found.len(), 3);
+    for found in found {
+        assert_eq!(found["instead"]["action"], "condemn");
+        assert_says(found["time"].as_str().unwrap(), &["T09:07:0"]);
+    }
+}
+
+#[test]
+fn a_bad_health_check_file_is_named() {
+    let home = Home::new();
+    for (spec, named) in
+        [("nodeStartupTimeOut: 20m", "nodeStartupTimeOut"), ("nodeStartupTimeout: soon", "soon"), ("a: [", "line")]
+    {
+        assert_says(&home.refuse(&["replay", "--with", check_file(&home, spec)]), &["check.yaml", named]);
+    }
+    std::fs::write(home.path("set.yaml"), "kind: MachineSet").unwrap();
+    assert_says(&home.refuse(&["replay", "--with", "set.yaml"]), &["holds no MachineHealthCheck"]);
 }

@@ -19,7 +19,7 @@ fn busy_day() -> (Home, MachineSeen) {
 }
 
 #[test]
-fn old_records_go_and_what_remains_replays_explains_and_restarts() {
+fn old_records_go_and_what_remains_replays_and_explains() {
     let (home, machine) = busy_day();
     let (late, status) = (["audit", "--all", "--since", "2026-03-02 11:00"], home.run(&["status"]));
     let before = home.run(&late);
@@ -33,15 +33,26 @@ fn old_records_go_and_what_remains_replays_explains_and_restarts() {
     assert_eq!((home.run(&late), home.run(&["status"])), (before, status));
     assert_says(&home.run(&["why", &node(&machine)]), &["is running", "there when history begins"]);
     assert_says(&home.refuse(&["why", "no-such-name"]), &["History begins at record"]);
+}
 
-    assert!(retention.trim(&open(&home).store(), DAWN + 9 * DAY, Seq::LAST).unwrap().dropped > 1000);
-    World::simulate(&folder(&home), DAWN + 9 * DAY, async |world| {
+#[test]
+fn a_daemon_goes_on_from_a_journal_that_has_aged_out_entirely() {
+    let (home, machine) = played(async |world| {
         world.start().await;
-        world.machine_set("next", 1, serde_json::json!({}), serde_json::json!({})).await;
-        world.pass(5).await;
-        world.crash().await;
+        let machine = world.fleet("workers", 20).await.remove(0);
+        world.stop().await;
+        let (journal, _) = Journal::open(&world.folder).await.unwrap();
+        let trimmed = Retention::default().trim(&journal.store(), DAWN + 91 * DAY, Seq::LAST).unwrap();
+        assert_eq!(trimmed.dropped, journal.head().seq.0);
+        drop(journal);
+        world.start().await;
+        world.scale("workers", 0).await;
+        world.until_running("workers", 0).await;
+        restart(world, false).await;
+        machine
     });
-    assert!(replay(&mut History::open(&folder(&home)).unwrap()).unwrap().decisions > 0);
+    assert!(replay(&mut History::open(&folder(&home)).unwrap()).unwrap().decisions > 20);
+    assert_says(&home.run(&["why", &node(&machine)]), &["was terminated", "replicas 20 → 0"]);
 }
 
 #[test]

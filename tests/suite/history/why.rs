@@ -156,3 +156,30 @@ fn a_node_that_does_not_join_is_explained_by_its_certificate_request() {
     }
     assert_says(&home.run(&["why", "workers"]), &["0 of 1 machines ready", "its node has not joined"]);
 }
+
+#[test]
+fn a_repair_names_its_evidence_and_a_spared_machine_its_hold() {
+    let (home, machines) = played(async |world| {
+        world.start().await;
+        let machines = world.fleet("shop", 5).await;
+        world.health_check("shop", json!({"nodeStartupTimeout": "1h"})).await;
+        world.kubelets.cut_off.set(true);
+        world.set_ready(&machines, "Unknown").await;
+        world.pass(15 * 60).await;
+        machines
+    });
+    let answers = machines.iter().map(|machine| home.run(&["why", &node(machine)]).lines().next().unwrap().to_owned());
+    let (repaired, spared): (Vec<_>, Vec<_>) = answers.partition(|answer| answer.contains("was terminated"));
+    assert_eq!((repaired.len(), spared.len()), (1, 4), "{spared:?}");
+    assert_says(
+        &repaired[0],
+        &[
+            "health check shop",
+            "Ready condition has been Unknown",
+            "for 5m",
+            "5 of 5 unhealthy, 5 allowed",
+            "1 of 1 repair slots",
+        ],
+    );
+    assert_says(&spared[0], &["is not being removed", "health check shop", "every repair slot is taken"]);
+}
