@@ -4,6 +4,7 @@
 
 pub mod actors;
 pub mod api;
+pub mod archive;
 pub mod aws;
 pub mod cli;
 pub mod cluster;

@@ -12,7 +12,13 @@ use figment::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{aws::Limits, journal::Folder, notices::QueueSettings, rules::policy::Policy};
+use crate::{
+    archive::ArchiveSettings,
+    aws::Limits,
+    journal::{Folder, Retention},
+    notices::QueueSettings,
+    rules::policy::Policy,
+};
 
 const LARGEST_FILE: u64 = 1 << 20;
 
@@ -25,6 +31,8 @@ pub struct Settings {
     pub rules: Policy,
     pub ec2: Limits,
     pub queue: QueueSettings,
+    pub retention: Retention,
+    pub archive: ArchiveSettings,
 }
 
 impl Default for Settings {
@@ -36,6 +44,8 @@ impl Default for Settings {
             rules: Policy::default(),
             ec2: Limits::default(),
             queue: QueueSettings::default(),
+            retention: Retention::default(),
+            archive: ArchiveSettings::default(),
         }
     }
 }
@@ -68,6 +78,8 @@ impl Settings {
         );
         let positive = self.ec2.all().iter().all(|limit| limit.burst > 0 && limit.per_second >= 0.001);
         ensure!(positive, "each limit under [ec2] needs a burst and a per_second above 0");
+        self.archive.check()?;
+        self.retention.check().map_err(anyhow::Error::msg)?;
         self.rules.check().map_err(anyhow::Error::msg)
     }
 

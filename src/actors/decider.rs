@@ -7,7 +7,7 @@ use actix::prelude::*;
 use super::{Executors, Inbox, Input, Order, Uids, cluster::Announce, ec2::Interests};
 use crate::rules::{
     action::Executor,
-    event::Object,
+    event::{Object, Outcome},
     facts::Facts,
     own::Own,
     plan::Interest,
@@ -97,7 +97,12 @@ impl Handler<Committed> for Decider {
                 actor: facts.uid_of_actor(&decision.actor).cloned(),
             };
             let order = Order { seq: record.seq, time: record.stamp.time, decision, uids };
-            if let Some(announcement) = Announce::of(&order).filter(|_| !repeated) {
+            let observing = facts.start.observing;
+            if observing && order.decision.action.verb().is_withheld_by_observer() {
+                self.around.inbox.answer(&order, Vec::new(), Ok(Outcome::Withheld));
+                continue;
+            }
+            if let Some(announcement) = Announce::of(&order).filter(|_| !repeated && !observing) {
                 executors.cluster.do_send(announcement);
             }
             match order.decision.action.verb().executor() {

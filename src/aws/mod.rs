@@ -40,6 +40,10 @@ pub type Reply<T> = Result<T, Failure>;
 pub trait Cloud {
     /// Finds out whose account the credentials reach.
     async fn connect(&self, login: &Login) -> Reply<(AccountId, Rc<dyn Ec2>)>;
+    /// Whether this process was given credentials, good or bad, for the SDK's default chain to find.
+    async fn has_own_credentials(&self, _: &Region) -> bool {
+        true
+    }
 }
 
 /// Holds secrets, so it has no `Debug` and is never stored.

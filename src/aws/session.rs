@@ -2,7 +2,10 @@
 
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc, time::Duration};
 
-use tokio::{sync::Mutex, time::Instant};
+use tokio::{
+    sync::{Mutex, OnceCell},
+    time::Instant,
+};
 
 use super::{
     Cloud, Credentials, Ec2, Limits, Login, Query, Reply,
@@ -28,6 +31,7 @@ pub struct Sessions {
     pub kube: Kube,
     cloud: Rc<dyn Cloud>,
     limits: Limits,
+    own_credentials: OnceCell<bool>,
     logins: RefCell<BTreeMap<LoginKey, Rc<Mutex<LoggedIn>>>>,
     pacers: RefCell<BTreeMap<(AccountId, Region), Rc<Pacer>>>,
 }
@@ -49,7 +53,14 @@ pub struct Session {
 
 impl Sessions {
     pub fn new(kube: Kube, cloud: Rc<dyn Cloud>, limits: Limits) -> Self {
-        Self { kube, cloud, limits, logins: RefCell::default(), pacers: RefCell::default() }
+        Self {
+            kube,
+            cloud,
+            limits,
+            own_credentials: OnceCell::new(),
+            logins: RefCell::default(),
+            pacers: RefCell::default(),
+        }
     }
 
     pub async fn get(&self, scope: &Scope) -> Reply<Rc<Session>> {
@@ -93,8 +104,11 @@ impl Sessions {
     }
 
     async fn login(&self, scope: &Scope) -> Reply<Login> {
+        // An observer with credentials of its own reads no Secret.
+        let own = self.kube.observing
+            && *self.own_credentials.get_or_init(|| self.cloud.has_own_credentials(&scope.region)).await;
         let (credentials, platform) =
-            futures::try_join!(self.credentials(scope.secret.as_ref()), self.kube.platform())?;
+            futures::try_join!(self.credentials(scope.secret.as_ref().filter(|_| !own)), self.kube.platform())?;
         Ok(Login { region: scope.region.clone(), credentials, endpoints: platform.endpoints })
     }
 

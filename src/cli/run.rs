@@ -9,6 +9,7 @@ use tokio::sync::{oneshot, watch};
 use crate::{
     actors::{Clock, Executors, Inbox, Turns},
     api::ids::Digest,
+    archive::Keeper,
     aws::Aws,
     cluster::Kube,
     journal::Journal,
@@ -22,6 +23,9 @@ pub struct Args {
     /// Where to serve /healthz and /readyz [default: 127.0.0.1:9440]
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<SocketAddr>,
+    /// Only record: write nothing to the cluster or EC2. Safe beside the stock controllers
+    #[arg(long)]
+    observe: bool,
 }
 
 pub fn run(args: Args, settings: Settings) -> Result<()> {
@@ -33,18 +37,20 @@ pub fn run(args: Args, settings: Settings) -> Result<()> {
         std::process::exit(70);
     }));
     let settings = Settings { listen: args.listen.unwrap_or(settings.listen), ..settings };
-    System::new().block_on(serve(settings))
+    System::new().block_on(serve(settings, args.observe))
 }
 
-async fn serve(settings: Settings) -> Result<()> {
+async fn serve(settings: Settings, observing: bool) -> Result<()> {
     let mut stop = Box::pin(super::stop_signal()?);
     let (ready, readiness) = watch::channel(false);
     super::probes::serve(settings.listen, readiness.clone())?;
-    let queue = (!settings.queue.url.is_empty()).then(|| settings.queue.region()).transpose()?;
+    // Reading a queue takes its messages from whoever manages the fleet.
+    let queue = (!settings.queue.url.is_empty() && !observing).then(|| settings.queue.region()).transpose()?;
 
     let io = Arbiter::new();
     let namespace = settings.namespace.clone();
-    let kube = on(&io, async move || Kube::connect(&namespace).await).await??;
+    let mut kube = on(&io, async move || Kube::connect(&namespace).await).await??;
+    kube.observing = observing;
     let folder = settings.folder();
     ensure!(
         !folder.demo_marker().exists(),
@@ -55,9 +61,11 @@ async fn serve(settings: Settings) -> Result<()> {
         () = &mut stop => return Ok(()),
     };
     journal.serve()?;
-    tracing::info!("managing namespace {}; the journal in {folder} is at record {}", settings.namespace, state.seq);
+    let _keeper = Keeper::start(journal.store(), settings.retention, settings.archive)?;
+    let role = if observing { "observing" } else { "managing" };
+    tracing::info!("{role} namespace {}; the journal in {folder} is at record {}", settings.namespace, state.seq);
 
-    let start = Start::new(&settings.namespace, settings.rules, Digest::of(&fastrand::u128(..)));
+    let start = Start { observing, ..Start::new(&settings.namespace, settings.rules, Digest::of(&fastrand::u128(..))) };
     let connect = |inbox: Inbox| {
         on(&io, async move || {
             if let Some(region) = queue {

@@ -109,11 +109,13 @@ pub struct Kube {
     /// The field manager that our writes are credited to.
     manager: String,
     fence: Option<watch::Receiver<Instant>>,
+    /// Others' Events are then worth recording, and our own AWS credentials beat a Secret's.
+    pub observing: bool,
 }
 
 impl Kube {
     pub fn new(client: kube::Client, namespace: &str) -> Self {
-        Self { client, namespace: namespace.into(), manager: "machinist".into(), fence: None }
+        Self { client, namespace: namespace.into(), manager: "machinist".into(), fence: None, observing: false }
     }
 
     /// Finds the cluster as kubectl does, or else from inside a pod.

@@ -1,6 +1,7 @@
 //! Talking to Kubernetes: watches, sightings and writes.
 
 mod announce;
+mod bystander;
 mod client;
 mod commands;
 mod drain;

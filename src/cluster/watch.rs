@@ -27,6 +27,7 @@ pub fn watch_all(kube: &Kube, inbox: &Inbox) {
     for watched in [&sight::MACHINES, &sight::SETS, &sight::NODES, &sight::CHECKS, &sight::CONTROLS] {
         actix::spawn(watch(watched, kube.clone(), inbox.clone()));
     }
+    super::bystander::watch(kube, inbox);
     actix::spawn(poll_infrastructure(kube.clone(), inbox.clone()));
     actix::spawn(read_once(Kind::Ledger, ledger::read, kube.clone(), inbox.clone()));
     actix::spawn(read_once(Kind::Book, repair::read_book, kube.clone(), inbox.clone()));

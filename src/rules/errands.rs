@@ -11,6 +11,7 @@ use super::{
     failure::Failure,
     reason::Reason,
     record::{ActorId, Decision, LogTime, Seq},
+    withheld::Withheld,
 };
 use crate::api::{
     ids::Digest,
@@ -91,6 +92,7 @@ pub struct Errands {
     #[serde(with = "super::state::pairs")]
     setbacks: BTreeMap<Task, Setback>,
     repeats: BTreeMap<Verb, Repeat>,
+    pub withheld: Withheld,
     /// The latest requeue, until it ends.
     pub waiting: Option<Waiting>,
 }
@@ -159,11 +161,15 @@ impl Errands {
         }
     }
 
-    /// Returns the decision that has ended, unless a restart or a new object of the same name has voided it.
+    /// Returns the decision that has ended, unless it was withheld, or a restart or a new object of its name voided it.
     pub fn finished(&mut self, of: Seq, outcome: &Outcome, now: LogTime) -> Option<Decision> {
         let decision = self.pending.remove(&of)?;
         let task = Task::of(&decision);
         self.busy.remove(&task);
+        if *outcome == Outcome::Withheld {
+            self.withheld.add(&decision, now);
+            return None;
+        }
         let earlier = self.setbacks.remove(&task);
         if let Some(failure) = outcome.failure() {
             self.setbacks.retain(|_, setback| now < setback.until + MEMORY);

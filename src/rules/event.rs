@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     brake::Book,
+    bystander::{CertificateRequest, Remark},
     failure::Failure,
     health::{CheckSeen, ControlsSeen, Notice},
     launcher::{Launch, Resolved},
@@ -64,6 +65,22 @@ pub enum Event {
         of: Seq,
         outcome: Outcome,
     },
+    /// Admission saw this user ask for this.
+    Asked {
+        object: Object,
+        uid: Uid,
+        request: Request,
+        user: String,
+    },
+    Remark(Box<Remark>),
+    Certificate(Box<CertificateRequest>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    Delete,
+    Scale { replicas: u32 },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -74,6 +91,8 @@ pub struct Start {
     pub seed: Digest,
     pub namespace: String,
     pub policy: Policy,
+    /// Commands that write are withheld.
+    pub observing: bool,
 }
 
 impl Start {
@@ -84,6 +103,7 @@ impl Start {
             seed,
             namespace: namespace.into(),
             policy,
+            observing: false,
         }
     }
 }
@@ -167,6 +187,8 @@ impl Event {
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Done,
+    /// Not carried out, because machinist only observes.
+    Withheld,
     Failed(Failure),
     Resolved(Box<Resolved>),
     /// A consistent read found this many Machines under the set's selector.

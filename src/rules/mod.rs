@@ -5,6 +5,7 @@
 
 pub mod action;
 pub mod brake;
+pub mod bystander;
 pub mod errands;
 pub mod event;
 pub mod facts;
@@ -20,6 +21,7 @@ pub mod record;
 pub mod seen;
 pub mod set;
 pub mod state;
+pub mod withheld;
 
 /// Recorded at each start. Raise it when the same records can lead to other decisions.
 pub const VERSION: u32 = 1;

@@ -71,7 +71,7 @@ impl<'a> Plan<'a> {
     pub fn send(&mut self, action: Action, reason: Reason) {
         let decision = self.decision(action, reason);
         let (task, verb) = (Task::of(&decision), decision.action.verb());
-        if self.errands.is_busy_with(&task) {
+        if self.errands.is_busy_with(&task) || self.errands.withheld.has(&decision) {
             return;
         }
         let setback = self.errands.setback(&task);

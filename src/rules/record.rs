@@ -18,6 +18,9 @@ use crate::api::{
 pub struct Seq(pub u64);
 
 impl Seq {
+    /// Later than any record.
+    pub const LAST: Self = Self(u64::MAX);
+
     pub fn next(self) -> Self {
         Self(self.0 + 1)
     }

@@ -26,6 +26,7 @@ pub struct World {
     pub folder: Folder,
     /// Read at each start.
     pub settings: Settings,
+    pub observing: bool,
     daemon: Option<Daemon>,
     starts: u32,
 }
@@ -65,6 +66,7 @@ impl World {
                 clock,
                 folder: folder.clone(),
                 settings,
+                observing: false,
                 daemon: None,
                 starts: 0,
             })
@@ -80,8 +82,9 @@ impl World {
             self.ec2.clone(),
             Clock::Simulated { from: self.clock.now(), at: Instant::now(), skewed: true },
         );
-        let kube = self.cluster.connect(&settings.namespace, Some("daemon"));
-        let start = Start::new(&settings.namespace, settings.rules, Digest::of(&self.starts));
+        let mut kube = self.cluster.connect(&settings.namespace, Some("daemon"));
+        let mut start = Start::new(&settings.namespace, settings.rules, Digest::of(&self.starts));
+        (kube.observing, start.observing) = (self.observing, self.observing);
         let journal = Journal::open(&self.folder).await.expect("the journal opens");
         let ((stop, stopped), (readiness, ready)) = (oneshot::channel(), watch::channel(false));
         let daemon = async move {

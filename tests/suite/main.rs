@@ -1,6 +1,7 @@
 //! All integration tests, in one binary because each binary takes long to link.
 
 mod chaos;
+mod history;
 mod real;
 mod simulated;
 mod support;

@@ -75,6 +75,13 @@ impl Aws {
 
 #[async_trait(?Send)]
 impl Cloud for Aws {
+    async fn has_own_credentials(&self, region: &Region) -> bool {
+        use aws_credential_types::provider::{ProvideCredentials, error::CredentialsError};
+        let login = Login { region: region.clone(), credentials: Credentials::DefaultChain, endpoints: Labels::new() };
+        let Some(chain) = self.config(&login).await.credentials_provider() else { return false };
+        !matches!(chain.provide_credentials().await, Err(CredentialsError::CredentialsNotLoaded(_)))
+    }
+
     async fn connect(&self, login: &Login) -> Reply<(AccountId, Rc<dyn Ec2>)> {
         let config = self.config(login).await;
         let (mut sts, mut ec2) =

@@ -19,6 +19,7 @@ impl Facts {
     fn fold_event(&mut self, event: &Event, seq: Seq, now: LogTime, woken: &mut Woken) {
         match event {
             Event::Started(start) => {
+                self.forget_imagined_book();
                 (self.start, self.started_at) = ((**start).clone(), now);
                 (self.synced, self.access, self.absences, self.tagging_denied) = Default::default();
             }
@@ -73,12 +74,14 @@ impl Facts {
                     self.wake_for_instance(&instance, woken);
                 }
             }
+            Event::Asked { .. } | Event::Remark(_) | Event::Certificate(_) => {}
             Event::Outcome { actor, .. } => drop(woken.insert(actor.clone())),
         }
     }
 
     /// One actor's decision reaches another through the facts, in the next turn.
     fn fold_decision(&mut self, decision: &Decision, seq: Seq, now: LogTime, woken: &mut Woken) {
+        self.imagine_book(decision);
         self.fold_finding(decision, seq, now, woken);
         let verb = decision.action.verb();
         if verb.executor().is_none() && !matches!(verb, Verb::Requeue | Verb::Resume) {

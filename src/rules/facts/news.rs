@@ -13,6 +13,7 @@ impl Facts {
     pub fn is_news(&self, event: &Event, now: LogTime) -> bool {
         match event {
             Event::Started(_) | Event::Outcome { .. } => true,
+            Event::Asked { .. } | Event::Remark(_) | Event::Certificate(_) => true,
             Event::Synced(kind) => !self.synced.contains(kind),
             Event::Unsynced(kind) => self.synced.contains(kind),
             Event::Machine(seen) => self.machines.get(&seen.name).is_none_or(|held| held.seen != **seen),
