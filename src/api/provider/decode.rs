@@ -5,24 +5,16 @@
 use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
-use super::{Market, ProviderSpec};
-use crate::api::ids::SecretName;
+use super::{ProviderSpec, check};
+use crate::api::{
+    ids::SecretName,
+    validate::{Findings, Severity, kind_of},
+};
 
 static EXAMPLE: LazyLock<Value> =
     LazyLock::new(|| serde_json::from_str(include_str!("example.json")).expect("the example is JSON"));
-
-/// Fields that change where or how an instance runs, which machinist cannot honour. To launch without them would be wrong.
-const UNSUPPORTED: [&str; 7] = [
-    "/loadBalancers",
-    "/placementGroupName",
-    "/capacityReservationId",
-    "/networkInterfaceType",
-    "/cpuOptions",
-    "/placement/tenancy",
-    "/placement/host",
-];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[error("providerSpec.value{path}: {problem}")]
@@ -32,32 +24,43 @@ pub struct SpecError {
     pub problem: String,
 }
 
-fn fault(path: &str, problem: impl Into<String>) -> SpecError {
-    SpecError { path: path.into(), problem: problem.into() }
+/// The controller's door to `examine`: the spec, or the first thing that stops it from being launched.
+pub fn decode(value: Option<&Value>) -> Result<ProviderSpec, SpecError> {
+    let (spec, findings) = examine(value.unwrap_or(&Value::Null));
+    match findings.into_iter().find(|finding| finding.severity == Severity::Fatal) {
+        Some(finding) => Err(SpecError { path: finding.path, problem: finding.problem }),
+        None => Ok(spec.expect("what cannot be read has a fatal finding")),
+    }
 }
 
-pub fn decode(value: Option<&Value>) -> Result<ProviderSpec, SpecError> {
-    let value = value.filter(|value| !value.is_null()).ok_or_else(|| fault("", "is missing"))?;
-    let spec: ProviderSpec = serde_path_to_error::deserialize(tidy(value, &EXAMPLE, &mut String::new())?)
-        .map_err(|error| fault(&format!(".{}", error.path()), error.inner().to_string()))?;
-    for pointer in UNSUPPORTED {
-        let asked = pointer.split('/').skip(1).try_fold(value, |value, key| field(value, key));
-        let usual = |v: &Value| v == "default" || v == "ENA" || v.as_array().is_some_and(Vec::is_empty);
-        if asked.is_some_and(|asked| !usual(asked)) {
-            return Err(fault(&pointer.replace('/', "."), "is not supported"));
-        }
+/// The spec if it can be read, and all that there is to say about it.
+pub fn examine(value: &Value) -> (Option<ProviderSpec>, Findings) {
+    let mut found = Findings::default();
+    if value.is_null() {
+        found.fatal("", format!("is missing; write it like {}", shortest(&EXAMPLE)));
+        return (None, found);
     }
-    let required = |path: &str, example: &str| Err(fault(path, format!("is required, such as {example}")));
-    if spec.ami.id.is_none() && spec.ami.filters.is_empty() {
-        return required(".ami.id", &EXAMPLE["ami"]["id"].to_string());
+    let tidied = tidy(value, &EXAMPLE, "", &mut found);
+    // Rules about a spec that lost a mistyped field would blame the wrong thing.
+    if found.refuses() {
+        return (None, found);
     }
-    if spec.instance_type.is_empty() {
-        return required(".instanceType", &EXAMPLE["instanceType"].to_string());
-    }
-    if spec.spot_market_options.is_some() && spec.market() != Market::Spot {
-        return Err(fault(".spotMarketOptions", "goes only with marketType Spot"));
-    }
-    Ok(spec)
+    let spec = serde_path_to_error::deserialize(tidied).map_err(|error| {
+        let path = format!(".{}", error.path());
+        let example = EXAMPLE.pointer(&pointer(error.path())).map(shortest).unwrap_or_default();
+        found.fatal(path, format!("{}; write it like {example}", error.inner()).replace("i32", "a whole number"));
+    });
+    spec.iter().for_each(|spec| check::all(spec, value, &mut found));
+    (spec.ok(), found)
+}
+
+/// Where the example holds the like of this field.
+fn pointer(path: &serde_path_to_error::Path) -> String {
+    let step = |step: &serde_path_to_error::Segment| match step {
+        serde_path_to_error::Segment::Seq { .. } => "/0".into(),
+        key => format!("/{key}"),
+    };
+    path.iter().map(step).collect()
 }
 
 /// Readable even where the rest is not, so that an inherited instance can still be found.
@@ -70,58 +73,71 @@ fn is_unset(value: &Value) -> bool {
 }
 
 /// The value under `key` in any letter case. The exact spelling wins.
-fn field<'a>(object: &'a Value, key: &str) -> Option<&'a Value> {
-    let object = object.as_object()?;
-    let any_case = || object.iter().find(|(other, _)| other.eq_ignore_ascii_case(key)).map(|(_, value)| value);
-    object.get(key).or_else(any_case).filter(|value| !is_unset(value))
+pub(super) fn field<'a>(object: &'a Value, key: &str) -> Option<&'a Value> {
+    let spellings = object.as_object()?.iter().filter(|(other, _)| other.eq_ignore_ascii_case(key));
+    spellings.filter(|(_, value)| !is_unset(value)).max_by_key(|(other, _)| *other == key).map(|(_, value)| value)
 }
 
 /// `value` with only the keys of `example`, spelt as there, and with nothing unset.
-fn tidy(value: &Value, example: &Value, path: &mut String) -> Result<Value, SpecError> {
-    let mut within = |step: String, value: &Value, example: &Value| {
-        path.push_str(&step);
-        let tidied = tidy(value, example, path);
-        path.truncate(path.len() - step.len());
-        tidied
-    };
+fn tidy(value: &Value, example: &Value, path: &str, found: &mut Findings) -> Value {
     match (value, example) {
-        (Value::Object(_), Value::Object(known)) => {
+        (Value::Object(given), Value::Object(known)) => {
             let mut tidied = Map::new();
-            for (key, example) in known {
-                if let Some(value) = field(value, key) {
-                    tidied.insert(key.clone(), within(format!(".{key}"), value, example)?);
+            for (key, inner) in given.iter().filter(|(_, inner)| !is_unset(inner)) {
+                let path = format!("{path}.{key}");
+                match known.iter().find(|(name, _)| name.eq_ignore_ascii_case(key)) {
+                    Some((name, example)) if field(value, name).is_some_and(|read| std::ptr::eq(read, inner)) => {
+                        tidied.insert(name.clone(), tidy(inner, example, &path, found));
+                    }
+                    Some((name, _)) => found.warn(path, format!("is ignored, because {name} is given twice")),
+                    None => unread(&path, key, inner, known, found),
                 }
             }
-            Ok(tidied.into())
+            tidied.into()
         }
         (Value::Array(items), Value::Array(examples)) => {
-            let items = items.iter().enumerate().filter(|(_, item)| !item.is_null());
-            items.map(|(index, item)| within(format!("[{index}]"), item, &examples[0])).collect()
+            let item = |(index, item)| tidy(item, &examples[0], &format!("{path}[{index}]"), found);
+            items.iter().enumerate().map(item).collect()
         }
-        _ if kind(value) == kind(example) => Ok(value.clone()),
-        _ => Err(fault(
-            path,
-            format!("expected {}, found {}; write it like {}", kind(example), kind(value), shortest(example)),
-        )),
+        // In a list, Go reads null as an empty item.
+        (Value::Null, Value::Object(_)) => json!({}),
+        (Value::Null, _) => json!(""),
+        _ if kind_of(value) == kind_of(example) => value.clone(),
+        _ => {
+            found.mistyped(path, kind_of(example), value, &shortest(example));
+            Value::Null
+        }
     }
 }
 
-fn kind(value: &Value) -> &'static str {
-    match value {
-        Value::Null => "nothing",
-        Value::Bool(_) => "true or false",
-        Value::Number(_) => "a number",
-        Value::String(_) => "a string",
-        Value::Array(_) => "a list",
-        Value::Object(_) => "a map",
+/// A key that the example lacks. Some belong to the API all the same.
+fn unread(path: &str, key: &str, value: &Value, known: &Map<String, Value>, found: &mut Findings) {
+    let within = |field: &str| known.contains_key(field);
+    match key.to_ascii_lowercase().as_str() {
+        "apiversion" | "kind" | "metadata" if within("ami") => {}
+        "deleteontermination" if within("volumeSize") && value == true => {}
+        "deleteontermination" if within("volumeSize") => {
+            found.warn(path, "has no effect: volumes are always deleted with their instance");
+        }
+        "nodevice" | "virtualname" if within("ebs") => found.warn(path, "has no effect: only ebs devices are mapped"),
+        "namespace" if path.to_ascii_lowercase().ends_with("secret.namespace") => {
+            found.warn(path, "has no effect: the Secret is read from the Machine's namespace");
+        }
+        _ => found.unknown(path, key, known.keys()),
     }
 }
 
-/// A reference needs only one of its ways to name a resource.
+/// A reference needs only one of its ways to name a resource, and few Machines need a host.
 fn shortest(example: &Value) -> Value {
+    let rare = |key: &str| matches!(key, "tenancy" | "host" | "dynamicHostAllocation" | "kmsKey");
     match example {
-        Value::Object(fields) if fields.contains_key("arn") => serde_json::json!({"id": fields["id"]}),
-        Value::Object(fields) => fields.iter().map(|(key, value)| (key.clone(), shortest(value))).collect(),
+        Value::Object(fields) if fields.contains_key("arn") => json!({"id": fields["id"]}),
+        Value::Object(fields) if fields.contains_key("ami") => {
+            json!({"ami": shortest(&fields["ami"]), "instanceType": fields["instanceType"]})
+        }
+        Value::Object(fields) => {
+            fields.iter().filter(|(key, _)| !rare(key)).map(|(key, value)| (key.clone(), shortest(value))).collect()
+        }
         Value::Array(items) => items.iter().map(shortest).collect(),
         plain => plain.clone(),
     }
@@ -129,13 +145,11 @@ fn shortest(example: &Value) -> Value {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
     fn the_example_holds_every_field() {
-        assert_eq!(serde_json::to_value(decode(Some(&EXAMPLE)).unwrap()).unwrap(), *EXAMPLE);
+        assert_eq!(json!(ProviderSpec::deserialize(&*EXAMPLE).unwrap()), *EXAMPLE);
     }
 
     #[test]

@@ -1,13 +1,20 @@
 //! AWSMachineProviderConfig: what a Machine asks of EC2.
 
+mod check;
 mod decode;
+mod defaults;
+mod placement;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::decode::{SpecError, credentials_secret, decode};
+pub use self::{
+    decode::{SpecError, credentials_secret, decode, examine},
+    defaults::missing_defaults,
+    placement::*,
+};
 use super::{
     Labels,
-    ids::{ClusterId, Region, SecretName, Zone},
+    ids::{ClusterId, SecretName},
     keys,
 };
 
@@ -22,7 +29,13 @@ pub struct ProviderSpec {
     pub security_groups: Vec<Reference>,
     pub subnet: Reference,
     pub public_ip: Option<bool>,
+    pub network_interface_type: Option<InterfaceType>,
     pub placement: Placement,
+    pub placement_group_name: Option<String>,
+    pub placement_group_partition: Option<i32>,
+    pub capacity_reservation_id: Option<String>,
+    pub cpu_options: Option<CpuOptions>,
+    pub load_balancers: Vec<LoadBalancer>,
     pub block_devices: Vec<BlockDevice>,
     pub market_type: Option<Market>,
     pub spot_market_options: Option<SpotOptions>,
@@ -54,11 +67,52 @@ impl Filter {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum InterfaceType {
+    Ena,
+    Efa,
+}
+
+/// Which addresses a cluster's instances get. OpenShift's Infrastructure object says; a providerSpec cannot.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum IpFamily {
+    #[default]
+    IPv4,
+    DualStackIPv4Primary,
+    DualStackIPv6Primary,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Placement {
-    pub region: Option<Region>,
-    pub availability_zone: Option<Zone>,
+pub struct CpuOptions {
+    pub confidential_compute: Option<ConfidentialCompute>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ConfidentialCompute {
+    Disabled,
+    #[serde(rename = "AMDEncryptedVirtualizationNestedPaging")]
+    AmdSevSnp,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LoadBalancer {
+    pub name: String,
+    /// Text, because the stock controller passes over a type that it does not know.
+    #[serde(rename = "type")]
+    pub kind: String,
+}
+
+impl LoadBalancer {
+    pub fn is_classic(&self) -> bool {
+        self.kind == "classic"
+    }
+
+    pub fn is_usable(&self) -> bool {
+        !self.name.is_empty() && (self.is_classic() || self.kind == "network")
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -84,6 +138,7 @@ pub struct Ebs {
 pub enum Market {
     OnDemand,
     Spot,
+    CapacityBlock,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -123,12 +178,16 @@ impl ProviderSpec {
         self.market_type.unwrap_or(implied)
     }
 
-    /// Every tag but `Name`. The first of two like tags wins, and the spec beats the cluster's own tags.
     pub fn instance_tags(&self, cluster: &ClusterId, cluster_tags: &Labels) -> Labels {
-        let mut tags = cluster_tags.clone();
-        tags.extend(self.tags.iter().rev().map(|tag| (tag.name.clone(), tag.value.clone())));
-        tags.retain(|key, _| key != keys::NAME_TAG && !key.starts_with(keys::CLUSTER_TAG_PREFIX));
-        tags.insert(cluster.tag(), "owned".into());
-        tags
+        owned_tags(&self.tags, cluster, cluster_tags)
     }
+}
+
+/// Every tag but `Name`. The first of two like tags wins, and the spec beats the cluster's own tags.
+pub fn owned_tags(asked: &[Tag], cluster: &ClusterId, cluster_tags: &Labels) -> Labels {
+    let mut tags = cluster_tags.clone();
+    tags.extend(asked.iter().rev().map(|tag| (tag.name.clone(), tag.value.clone())));
+    tags.retain(|key, _| !key.is_empty() && key != keys::NAME_TAG && !key.starts_with(keys::CLUSTER_TAG_PREFIX));
+    tags.insert(cluster.tag(), "owned".into());
+    tags
 }
