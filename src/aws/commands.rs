@@ -4,13 +4,13 @@ use futures::future::try_join_all;
 use itertools::Itertools;
 
 use super::{
-    Query, Reply, Sessions,
+    Change, Query, Reply, Sessions, balancers, hosts,
     session::{Session, paced, unsent},
 };
 use crate::{
     actors::{Input, Order},
     api::{
-        ids::Digest,
+        ids::{Digest, Zone},
         provider::{Filter, ProviderSpec},
     },
     rules::{
@@ -39,15 +39,30 @@ pub async fn carry_out(order: &Order, sessions: &Sessions, seen: &mut Vec<Input>
                 Box::pin(search).await.map_err(unsent)?;
             }
             seen.extend(launched?.into_iter().map(Input::from));
+            Box::pin(hosts::share(launch, &session)).await;
         }
         Action::Tag { at, tags } => {
             let session = sessions.of_account(&at.scope, &at.account).await?;
             let id = order.decision.subject.instance.as_ref().expect("a tag is for an instance");
-            paced(&session.pacer.tag_calls, session.ec2.tag(id, tags)).await.inspect_err(|failure| {
+            paced(&session.pacer.tag_calls, session.ec2.tag(id.as_str(), tags)).await.inspect_err(|failure| {
                 if failure.code == "UnauthorizedOperation" {
                     seen.push(Input::Event(Event::TaggingDenied(at.scope.clone())));
                 }
             })?;
+        }
+        action @ (Action::Register(membership) | Action::Deregister(membership)) => {
+            let session = sessions.of_account(&membership.at.scope, &membership.at.account).await?;
+            let id = order.decision.subject.instance.as_ref().expect("a membership is an instance's");
+            let change = if matches!(action, Action::Register(_)) { Change::Register } else { Change::Deregister };
+            Box::pin(balancers::apply(change, membership, id, &session)).await?;
+        }
+        Action::AllocateHost(claim) => {
+            let session = sessions.of_account(&claim.at.scope, &claim.at.account).await?;
+            return Box::pin(hosts::allocate(claim, &session)).await.map(Outcome::Host);
+        }
+        Action::ReleaseHost(release) => {
+            let session = sessions.of_account(&release.at.scope, &release.at.account).await?;
+            Box::pin(hosts::release(release, &session)).await?;
         }
         other => unreachable!("{} is not the EC2 actor's to carry out", other.verb()),
     }
@@ -84,7 +99,19 @@ async fn resolve(spec: &ProviderSpec, session: &Session, sessions: &Sessions) ->
         user_data(spec, sessions)
     )?;
     let user_data = user_data.as_deref().map(Digest::of_bytes);
-    Ok(Resolved { account: session.account.clone(), image, root_device, subnet, security_groups, user_data })
+    let carrier = spec.public_ip.is_some() && is_wavelength(spec, subnet.as_deref(), session).await?;
+    let (account, ip_family) = (session.account.clone(), session.ip_family);
+    Ok(Resolved { account, image, root_device, subnet, security_groups, user_data, carrier, ip_family })
+}
+
+/// The subnet's zone counts, whatever the placement says.
+async fn is_wavelength(spec: &ProviderSpec, subnet: Option<&str>, session: &Session) -> Reply<bool> {
+    let mut zone: Option<Zone> = spec.placement.availability_zone.clone();
+    if let Some(id) = subnet.filter(|_| spec.subnet.id.is_some() || zone.is_none()) {
+        zone = session.read(session.ec2.subnets(&[Filter::new("subnet-id", id)])).await?.pop().map(|(_, zone)| zone);
+    }
+    let Some(zone) = zone else { return Ok(false) };
+    session.read(session.ec2.is_wavelength(&zone)).await
 }
 
 fn no_match(class: Class, field: &str, filters: &[Filter]) -> Failure {
@@ -112,7 +139,7 @@ async fn subnet(spec: &ProviderSpec, session: &Session) -> Reply<Option<String>>
     }
     // EC2's order varies, and a set's Machines should agree.
     let first = session.read(session.ec2.subnets(&filters)).await?.into_iter().min();
-    first.map(Some).ok_or_else(|| no_match(Class::Config, "subnet", &filters))
+    first.map(|(id, _)| Some(id)).ok_or_else(|| no_match(Class::Config, "subnet", &filters))
 }
 
 async fn groups(spec: &ProviderSpec, session: &Session) -> Reply<Vec<String>> {

@@ -1,7 +1,9 @@
 //! Talking to EC2: batching, pacing and polling, over a narrow interface that the simulator also serves.
 
+mod balancers;
 mod commands;
 mod errors;
+mod hosts;
 mod pacing;
 mod poller;
 mod sdk;
@@ -13,23 +15,26 @@ use std::rc::Rc;
 use async_trait::async_trait;
 
 pub use self::{
+    balancers::{Balancers, Change, Target, TargetGroup, TargetKind},
     commands::carry_out,
     errors::classify,
+    hosts::{Host, HostQuery},
     pacing::{Bucket, Limit, Limits},
     poller::Poller,
-    sdk::Aws,
+    sdk::{Aws, AwsSettings, CaBundle},
     session::Sessions,
     terminate::Terminator,
 };
 use crate::{
     api::{
         Labels,
-        ids::{AccountId, InstanceId, Region},
-        provider::Filter,
+        ids::{AccountId, InstanceId, Region, Zone},
+        provider::{Filter, HostId},
     },
     rules::{
         failure::Failure,
         launcher::Launch,
+        machine::host::HostClaim,
         seen::{InstanceSeen, InstanceState},
     },
 };
@@ -40,9 +45,15 @@ pub type Reply<T> = Result<T, Failure>;
 pub trait Cloud {
     /// Finds out whose account the credentials reach.
     async fn connect(&self, login: &Login) -> Reply<(AccountId, Rc<dyn Ec2>)>;
+
     /// Whether this process was given credentials, good or bad, for the SDK's default chain to find.
     async fn has_own_credentials(&self, _: &Region) -> bool {
         true
+    }
+
+    /// Whether the Secrets that Machines name are passed over for the default chain.
+    fn ignores_secrets(&self) -> bool {
+        false
     }
 }
 
@@ -53,6 +64,14 @@ pub struct Login {
     pub credentials: Credentials,
     /// URLs by service name.
     pub endpoints: Labels,
+    pub ca_bundle: Option<CaBundle>,
+}
+
+impl Login {
+    /// machinist's own credentials, and nothing from the cluster.
+    pub fn own(region: Region) -> Self {
+        Self { region, credentials: Credentials::DefaultChain, endpoints: Labels::new(), ca_bundle: None }
+    }
 }
 
 #[derive(Clone, PartialEq)]
@@ -73,12 +92,17 @@ pub trait Ec2 {
     async fn describe(&self, query: &Query, page: Option<String>) -> Reply<(Vec<InstanceSeen>, Option<String>)>;
     async fn run(&self, launch: &Launch, user_data: Option<&[u8]>) -> Reply<Vec<InstanceSeen>>;
     async fn terminate(&self, ids: &[InstanceId]) -> Reply<Vec<(InstanceId, InstanceState)>>;
-    async fn tag(&self, id: &InstanceId, tags: &Labels) -> Reply<()>;
+    async fn tag(&self, resource: &str, tags: &Labels) -> Reply<()>;
     async fn images(&self, id: Option<&str>, filters: &[Filter]) -> Reply<Vec<Image>>;
-    async fn subnets(&self, filters: &[Filter]) -> Reply<Vec<String>>;
+    async fn subnets(&self, filters: &[Filter]) -> Reply<Vec<(String, Zone)>>;
+    async fn is_wavelength(&self, zone: &Zone) -> Reply<bool>;
     async fn security_groups(&self, filters: &[Filter]) -> Reply<Vec<String>>;
     /// The DHCP `domain-name` values of a VPC; None if it has no option set.
     async fn dhcp_domains(&self, vpc: &str) -> Reply<Option<Vec<String>>>;
+    async fn hosts(&self, query: &HostQuery) -> Reply<Vec<Host>>;
+    async fn allocate_host(&self, claim: &HostClaim) -> Reply<HostId>;
+    async fn release_host(&self, id: &HostId) -> Reply<()>;
+    fn balancers(&self) -> &dyn Balancers;
 }
 
 #[derive(Clone, Debug)]

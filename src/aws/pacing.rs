@@ -105,6 +105,9 @@ pub struct Pacer {
     pub terminated: Pace,
     pub tag_calls: Pace,
     pub describe_calls: Pace,
+    /// EC2's other changes, such as those to hosts.
+    pub other_calls: Pace,
+    pub balancer_calls: Pace,
 }
 
 impl Pacer {
@@ -116,6 +119,9 @@ impl Pacer {
             terminated: Pace::new(limits.terminated_instances),
             tag_calls: Pace::shared(limits.tag_calls),
             describe_calls: Pace::shared(limits.describe_calls),
+            other_calls: Pace::shared(Limit { burst: 50, per_second: 5.0 }),
+            // At most every second call is a change, and changes get half of what all calls do.
+            balancer_calls: Pace::shared(Limit { burst: 40, per_second: 8.0 }),
         }
     }
 }

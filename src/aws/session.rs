@@ -12,7 +12,10 @@ use super::{
     pacing::{Pace, Pacer},
 };
 use crate::{
-    api::ids::{AccountId, InstanceId, Region, SecretName},
+    api::{
+        ids::{AccountId, InstanceId, Region, SecretName},
+        provider::IpFamily,
+    },
     cluster::Kube,
     rules::{
         failure::{Class, Failure},
@@ -21,6 +24,8 @@ use crate::{
 };
 
 const REREAD_LOGIN: Duration = Duration::from_secs(10);
+/// The SDK reads the default chain's files once, so only a new session sees rotated ones.
+const REREAD_DEFAULT_CHAIN: Duration = Duration::from_secs(300);
 const REREAD_DOMAINS: Duration = Duration::from_secs(600);
 
 type LoginKey = (Region, Option<SecretName>);
@@ -47,6 +52,8 @@ pub struct Session {
     pub account: AccountId,
     pub ec2: Rc<dyn Ec2>,
     pub pacer: Rc<Pacer>,
+    pub ip_family: IpFamily,
+    opened: Instant,
     /// By VPC.
     domains: Mutex<BTreeMap<String, Domains>>,
 }
@@ -88,36 +95,51 @@ impl Sessions {
     }
 
     async fn refresh(&self, scope: &Scope, current: &mut Option<(Login, Rc<Session>)>) -> Reply<Rc<Session>> {
-        let login = match (self.login(scope).await, &current) {
-            (Ok(login), Some((same, session))) if login == *same => return Ok(session.clone()),
+        let (login, ip_family) = match (self.login(scope).await, &current) {
             // Trouble with the API server says nothing against the credentials that we have.
             (Err(failure), Some((_, session))) if failure.class != Class::Denied => return Ok(session.clone()),
             (login, _) => login.map_err(unsent)?,
         };
-        let (account, ec2) = self.cloud.connect(&login).await.map_err(unsent)?;
+        let same = current.clone().filter(|(held, session)| *held == login && session.ip_family == ip_family);
+        let aged = |session: &Session| {
+            login.credentials == Credentials::DefaultChain && session.opened.elapsed() >= REREAD_DEFAULT_CHAIN
+        };
+        if let Some((_, session)) = same.as_ref().filter(|(_, session)| !aged(session)) {
+            return Ok(session.clone());
+        }
+        let (account, ec2) = match (self.cloud.connect(&login).await, same) {
+            (Err(failure), Some((_, session))) if failure.class != Class::Denied => return Ok(session),
+            (connected, _) => connected.map_err(unsent)?,
+        };
         let pacer = || Rc::new(Pacer::new(&self.limits));
         let pacer =
             self.pacers.borrow_mut().entry((account.clone(), scope.region.clone())).or_insert_with(pacer).clone();
-        let session = Rc::new(Session { account, ec2, pacer, domains: Mutex::default() });
+        let session =
+            Rc::new(Session { account, ec2, pacer, ip_family, opened: Instant::now(), domains: Mutex::default() });
         *current = Some((login, session.clone()));
         Ok(session)
     }
 
-    async fn login(&self, scope: &Scope) -> Reply<Login> {
+    async fn login(&self, scope: &Scope) -> Reply<(Login, IpFamily)> {
         // An observer with credentials of its own reads no Secret.
         let own = self.kube.observing
             && *self.own_credentials.get_or_init(|| self.cloud.has_own_credentials(&scope.region)).await;
-        let (credentials, platform) =
-            futures::try_join!(self.credentials(scope.secret.as_ref().filter(|_| !own)), self.kube.platform())?;
-        Ok(Login { region: scope.region.clone(), credentials, endpoints: platform.endpoints })
+        let secret = scope.secret.as_ref().filter(|_| !own && !self.cloud.ignores_secrets());
+        let (credentials, platform) = futures::try_join!(self.credentials(secret), self.kube.platform())?;
+        let ca_bundle = if platform.is_openshift { self.kube.ca_bundle().await? } else { None };
+        let login = Login { region: scope.region.clone(), credentials, endpoints: platform.endpoints, ca_bundle };
+        Ok((login, platform.ip_family))
     }
 
     async fn credentials(&self, secret: Option<&SecretName>) -> Reply<Credentials> {
-        let Some(name) = secret else { return Ok(Credentials::DefaultChain) };
+        let Some(name) = secret else {
+            return Ok(Credentials::DefaultChain);
+        };
         let secret = self.kube.secret(name).await?;
         // `echo key | base64` leaves a newline in.
         let text = |key: &str| {
-            secret.get(key).map(|bytes| String::from_utf8_lossy(bytes).trim().to_owned()).filter(|t| !t.is_empty())
+            let text = std::io::read_to_string(crate::text::decoded(&secret.get(key)?[..])).ok()?;
+            Some(text.trim().to_owned()).filter(|text| !text.is_empty())
         };
         match (text("credentials"), text("aws_access_key_id"), text("aws_secret_access_key")) {
             (Some(file), ..) => Ok(Credentials::File(file)),

@@ -1,100 +1,60 @@
 //! The real thing: EC2 through the AWS SDK.
 
+mod balancers;
+mod config;
 mod identity;
 mod instance;
 mod request;
 
-use std::{rc::Rc, time::Duration};
+use std::rc::Rc;
 
 use async_trait::async_trait;
-use aws_config::{
-    BehaviorVersion, SdkConfig, profile::ProfileFileCredentialsProvider, provider_config::ProviderConfig,
-};
-use aws_runtime::env_config::file::{EnvConfigFileKind, EnvConfigFiles};
 use aws_sdk_ec2::{
-    config::{SharedHttpClient, retry::RetryConfig, timeout::TimeoutConfig},
     error::{ProvideErrorMetadata, SdkError},
     types,
 };
-use aws_smithy_http_client::tls;
 
-use super::{Cloud, Credentials, Ec2, Image, Login, Query, Reply, classify};
+pub use self::config::{Aws, AwsSettings, CaBundle};
+use self::{
+    balancers::Elb,
+    config::{NotExchanged, client},
+};
+use super::{Balancers, Cloud, Ec2, Host, HostQuery, Image, Login, Query, Reply, classify};
 use crate::{
     api::{
         Labels,
-        ids::{AccountId, InstanceId, Region},
-        provider::Filter,
+        ids::{AccountId, InstanceId, Region, Zone},
+        provider::{Filter, HostId},
     },
     rules::{
         failure::{Class, Failure},
         launcher::Launch,
+        machine::host::HostClaim,
         seen::{InstanceSeen, InstanceState},
     },
 };
-
-/// Generous, because a large launch is slow to answer. A timeout means that the outcome is unknown.
-const CALL_TIMEOUT: Duration = Duration::from_secs(30);
-
-pub struct Aws {
-    http: SharedHttpClient,
-}
-
-impl Default for Aws {
-    fn default() -> Self {
-        let tls = tls::Provider::Rustls(tls::rustls_provider::CryptoMode::Ring);
-        Self { http: aws_smithy_http_client::Builder::new().tls_provider(tls).build_https() }
-    }
-}
-
-impl Aws {
-    async fn config(&self, login: &Login) -> SdkConfig {
-        let region = aws_config::Region::new(login.region.to_string());
-        let loader = aws_config::defaults(BehaviorVersion::latest())
-            .http_client(self.http.clone())
-            .region(region.clone())
-            // The SDK would retry capacity errors, and spend the five launch calls that EC2 allows.
-            .retry_config(RetryConfig::disabled())
-            .timeout_config(TimeoutConfig::builder().operation_timeout(CALL_TIMEOUT).build());
-        match &login.credentials {
-            Credentials::DefaultChain => loader,
-            Credentials::Keys { id, secret } => {
-                loader.credentials_provider(aws_sdk_ec2::config::Credentials::new(id, secret, None, None, "Secret"))
-            }
-            Credentials::File(text) => {
-                let files = EnvConfigFiles::builder().with_contents(EnvConfigFileKind::Credentials, text).build();
-                let config =
-                    ProviderConfig::without_region().with_region(Some(region)).with_http_client(self.http.clone());
-                let profile = ProfileFileCredentialsProvider::builder().configure(&config).profile_files(files);
-                loader.credentials_provider(profile.profile_name("default").build())
-            }
-        }
-        .load()
-        .await
-    }
-}
 
 #[async_trait(?Send)]
 impl Cloud for Aws {
     async fn has_own_credentials(&self, region: &Region) -> bool {
         use aws_credential_types::provider::{ProvideCredentials, error::CredentialsError};
-        let login = Login { region: region.clone(), credentials: Credentials::DefaultChain, endpoints: Labels::new() };
-        let Some(chain) = self.config(&login).await.credentials_provider() else { return false };
+        let Some(chain) = self.config(&Login::own(region.clone())).await.credentials_provider() else { return false };
         !matches!(chain.provide_credentials().await, Err(CredentialsError::CredentialsNotLoaded(_)))
     }
 
     async fn connect(&self, login: &Login) -> Reply<(AccountId, Rc<dyn Ec2>)> {
-        let config = self.config(login).await;
-        let (mut sts, mut ec2) =
-            (aws_sdk_sts::config::Builder::from(&config), aws_sdk_ec2::config::Builder::from(&config));
-        if let Some(url) = login.endpoints.get("sts") {
-            sts = sts.endpoint_url(url);
-        }
-        if let Some(url) = login.endpoints.get("ec2") {
-            ec2 = ec2.endpoint_url(url);
-        }
-        let account = identity::account(&aws_sdk_sts::Client::from_conf(sts.build())).await?;
-        let client = aws_sdk_ec2::Client::from_conf(ec2.build());
-        Ok((account.clone(), Rc::new(Sdk { client, account, region: login.region.clone() })))
+        let config = &self.config(login).await;
+        let account = identity::account(&client!(aws_sdk_sts, "sts", config, login)).await?;
+        let client = client!(aws_sdk_ec2, "ec2", config, login);
+        let elb = Elb {
+            classic: client!(aws_sdk_elasticloadbalancing, "elasticloadbalancing", config, login),
+            network: client!(aws_sdk_elasticloadbalancingv2, "elasticloadbalancing", config, login),
+        };
+        Ok((account.clone(), Rc::new(Sdk { client, elb, account, region: login.region.clone() })))
+    }
+
+    fn ignores_secrets(&self) -> bool {
+        self.settings.own_credentials
     }
 }
 
@@ -105,6 +65,9 @@ impl<E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static> From<S
             return classify(error.code().unwrap_or_default(), status, error.message().unwrap_or_default());
         }
         let error = anyhow::Error::from(error);
+        if let Some(cause) = error.chain().find(|cause| cause.is::<NotExchanged>()) {
+            return Self::new(Class::Denied, "NoCredentials", cause);
+        }
         // A parser's complaint can quote the credentials file, so none of it is passed on.
         if error.chain().any(|cause| cause.is::<aws_credential_types::provider::error::CredentialsError>()) {
             return Self::new(Class::Denied, "NoCredentials", "the credentials cannot be loaded or exchanged with STS");
@@ -115,6 +78,7 @@ impl<E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static> From<S
 
 struct Sdk {
     client: aws_sdk_ec2::Client,
+    elb: Elb,
     account: AccountId,
     region: Region,
 }
@@ -165,8 +129,8 @@ impl Ec2 for Sdk {
             .collect())
     }
 
-    async fn tag(&self, id: &InstanceId, new: &Labels) -> Reply<()> {
-        self.client.create_tags().resources(id.as_str()).set_tags(tags(new)).send().await?;
+    async fn tag(&self, resource: &str, new: &Labels) -> Reply<()> {
+        self.client.create_tags().resources(resource).set_tags(tags(new)).send().await?;
         Ok(())
     }
 
@@ -183,9 +147,48 @@ impl Ec2 for Sdk {
         Ok(request.send().await?.images.into_iter().flatten().filter_map(image).collect())
     }
 
-    async fn subnets(&self, by: &[Filter]) -> Reply<Vec<String>> {
+    async fn subnets(&self, by: &[Filter]) -> Reply<Vec<(String, Zone)>> {
         let reply = self.client.describe_subnets().set_filters(filters(by)).send().await?;
-        Ok(reply.subnets.into_iter().flatten().filter_map(|subnet| subnet.subnet_id).collect())
+        let subnet =
+            |one: &types::Subnet| Some((one.subnet_id()?.into(), one.availability_zone().unwrap_or_default().into()));
+        Ok(reply.subnets().iter().filter_map(subnet).collect())
+    }
+
+    async fn is_wavelength(&self, zone: &Zone) -> Reply<bool> {
+        let reply = self.client.describe_availability_zones().zone_names(zone.as_str()).send().await?;
+        Ok(reply.availability_zones().iter().any(|zone| zone.zone_type() == Some("wavelength-zone")))
+    }
+
+    async fn hosts(&self, query: &HostQuery) -> Reply<Vec<Host>> {
+        let request = match query {
+            HostQuery::Id(id) => self.client.describe_hosts().host_ids(&id.0),
+            HostQuery::Matching(filter) => {
+                self.client.describe_hosts().set_filter(filters(std::slice::from_ref(filter)))
+            }
+        };
+        let host = |host: types::Host| {
+            let released = host.state().is_some_and(|state| state.as_str().starts_with("released"));
+            Some(Host { id: HostId(host.host_id?), released })
+        };
+        Ok(request.into_paginator().items().send().try_collect().await?.into_iter().filter_map(host).collect())
+    }
+
+    async fn allocate_host(&self, claim: &HostClaim) -> Reply<HostId> {
+        let reply = request::allocate_hosts(&self.client, claim).send().await?;
+        let id = reply.host_ids().first().cloned().map(HostId);
+        id.ok_or_else(|| Failure::new(Class::Unknown, "UnreadableReply", "EC2 named no host"))
+    }
+
+    async fn release_host(&self, id: &HostId) -> Reply<()> {
+        // A host that cannot be released is reported in a successful reply.
+        let reply = self.client.release_hosts().host_ids(&id.0).send().await?;
+        let Some(refusal) = reply.unsuccessful().first() else { return Ok(()) };
+        let (code, message) = refusal.error().map(|error| (error.code(), error.message())).unwrap_or_default();
+        Err(Failure::new(Class::Refused, code.unwrap_or("HostNotReleased"), message.unwrap_or_default()))
+    }
+
+    fn balancers(&self) -> &dyn Balancers {
+        &self.elb
     }
 
     async fn security_groups(&self, by: &[Filter]) -> Reply<Vec<String>> {

@@ -15,9 +15,9 @@ use crate::{
     api::{
         Labels,
         ids::{Digest, InstanceId},
-        provider::Filter,
+        provider::{Filter, HostId},
     },
-    aws::{Ec2, Query, Reply},
+    aws::{Balancers, Change, Ec2, HostQuery, Query, Reply, Target, TargetKind},
     rules::seen::{InstanceSeen, InstanceState},
 };
 
@@ -71,16 +71,59 @@ async fn handle(request: HttpRequest, body: web::Bytes, cloud: web::Data<SimClou
     // The signature's scope reads `Credential=<key>/<date>/<region>/<service>/…`.
     let signature = request.headers().get("authorization").and_then(|header| header.to_str().ok()).unwrap_or_default();
     let mut scope = signature.split_once("Credential=").unwrap_or_default().1.split('/');
-    let ec2 = cloud.endpoint(scope.next().unwrap_or_default(), scope.nth(1).unwrap_or("us-east-1").into());
-    let action = params.text("Action");
-    let (status, document) = match answer(&ec2, &action, &params).await {
+    let (key, action) = (scope.next().unwrap_or_default(), params.text("Action"));
+    let ec2 = cloud.endpoint(key, scope.nth(1).unwrap_or("us-east-1").into());
+    let heard = params.0.clone().into_iter().chain([("AccessKey".into(), key.into())]).collect();
+    let is_elb = scope.next() == Some("elasticloadbalancing");
+    let reply = if is_elb { answer_elb(&ec2, &action, &params).await } else { answer(&ec2, &action, &params).await };
+    if !reply.as_ref().is_err_and(|failure| failure.code == "InvalidAction") {
+        cloud.model().requests.insert(action.clone(), heard);
+    }
+    let (status, document) = match reply {
+        Ok(body) if is_elb => (200, json!({format!("{action}Response"): {format!("{action}Result"): body}})),
         Ok(body) => (200, json!({format!("{action}Response"): body})),
         Err(failure) => {
-            let error = json!({"Code": failure.code, "Message": failure.message});
-            (http_status(&failure.code), json!({"Response": {"Errors": {"Error": error}, "RequestID": "sandbox"}}))
+            let error = json!({"Error": {"Code": failure.code, "Message": failure.message}});
+            let ec2_form = json!({"Response": {"Errors": error, "RequestID": "sandbox"}});
+            (http_status(&failure.code), if is_elb { json!({"ErrorResponse": error}) } else { ec2_form })
         }
     };
-    HttpResponse::build(StatusCode::from_u16(status).unwrap_or_default()).content_type("text/xml").body(xml(&document))
+    let body = xml(&document, if is_elb { "member" } else { "item" });
+    HttpResponse::build(StatusCode::from_u16(status).unwrap_or_default()).content_type("text/xml").body(body)
+}
+
+fn unserved(action: &str) -> Reply<Value> {
+    Err(error("InvalidAction", format!("The sandbox does not serve {action}.")))
+}
+
+/// A load balancer's ARN is its name.
+async fn answer_elb(elb: &SimEc2, action: &str, params: &Params) -> Reply<Value> {
+    let change = if action.starts_with("Register") { Change::Register } else { Change::Deregister };
+    let (group, done) = (params.text("TargetGroupArn"), |()| json!({}));
+    match action {
+        "DescribeLoadBalancers" => Ok(json!({"LoadBalancers": [{"LoadBalancerArn": params.get("Names.member.1")}]})),
+        "DescribeTargetGroups" => {
+            let groups = elb.target_groups(&params.text("LoadBalancerArn")).await?.into_iter().map(|group| {
+                let kind = if group.by == TargetKind::Instance { "instance" } else { "ip" };
+                json!({"TargetGroupArn": group.arn, "TargetType": kind})
+            });
+            Ok(json!({"TargetGroups": groups.collect::<Value>()}))
+        }
+        "DescribeTargetHealth" => {
+            let targets =
+                elb.targets(&group).await?.into_iter().map(|one| json!({"Target": {"Id": one.id, "Port": one.port}}));
+            Ok(json!({"TargetHealthDescriptions": targets.collect::<Value>()}))
+        }
+        "RegisterTargets" | "DeregisterTargets" => elb
+            .set_target(&group, &Target { id: params.text("Targets.member.1.Id"), port: None }, change)
+            .await
+            .map(done),
+        "RegisterInstancesWithLoadBalancer" | "DeregisterInstancesFromLoadBalancer" => {
+            let instance = InstanceId::new(params.text("Instances.member.1.InstanceId"));
+            elb.set_classic(&params.text("LoadBalancerName"), &instance, change).await.map(done)
+        }
+        _ => unserved(action),
+    }
 }
 
 async fn answer(ec2: &SimEc2, action: &str, params: &Params) -> Reply<Value> {
@@ -105,7 +148,7 @@ async fn answer(ec2: &SimEc2, action: &str, params: &Params) -> Reply<Value> {
         }
         "CreateTags" => {
             for id in params.ids("ResourceId") {
-                ec2.tag(&id, &params.tags("Tag")).await?;
+                ec2.tag(id.as_str(), &params.tags("Tag")).await?;
             }
             json!({"return": true})
         }
@@ -115,7 +158,31 @@ async fn answer(ec2: &SimEc2, action: &str, params: &Params) -> Reply<Value> {
                 images.map(|i| json!({"imageId": i.id, "creationDate": i.created, "rootDeviceName": i.root_device}));
             json!({"imagesSet": images.collect::<Value>()})
         }
-        "DescribeSubnets" => json!({"subnetSet": each("subnetId", ec2.subnets(&params.filters()).await?)}),
+        "DescribeSubnets" => {
+            let subnets = ec2.subnets(&params.filters()).await?.into_iter();
+            json!({"subnetSet": subnets.map(|(id, zone)| json!({"subnetId": id, "availabilityZone": zone})).collect::<Value>()})
+        }
+        "DescribeAvailabilityZones" => {
+            let wavelength = ec2.is_wavelength(&params.text("ZoneName.1").as_str().into()).await?;
+            json!({"availabilityZoneInfo": [{"zoneType": if wavelength { "wavelength-zone" } else { "availability-zone" }}]})
+        }
+        "AllocateHosts" => {
+            let (token, tags) = (params.text("ClientToken").as_str().into(), params.tags("TagSpecification.1.Tag"));
+            json!({"hostIdSet": [ec2.call(action, |cloud| Ok(cloud.model().allocate_host(token, tags))).await?]})
+        }
+        "DescribeHosts" => {
+            let by_id = || HostQuery::Id(HostId(params.text("HostId.1")));
+            let hosts = ec2.hosts(&params.filters().pop().map_or_else(by_id, HostQuery::Matching)).await?.into_iter();
+            let hosts = hosts
+                .map(|host| json!({"hostId": host.id, "state": if host.released { "released" } else { "available" }}));
+            json!({"hostSet": hosts.collect::<Value>()})
+        }
+        "ReleaseHosts" => match ec2.release_host(&HostId(params.text("HostId.1"))).await {
+            Err(refusal) if refusal.code.starts_with("Client.") => {
+                json!({"unsuccessful": [{"error": {"code": refusal.code, "message": refusal.message}}]})
+            }
+            other => other.map(|()| json!({"successful": [params.get("HostId.1")]}))?,
+        },
         "DescribeSecurityGroups" => {
             json!({"securityGroupInfo": each("groupId", ec2.security_groups(&params.filters()).await?)})
         }
@@ -124,7 +191,12 @@ async fn answer(ec2: &SimEc2, action: &str, params: &Params) -> Reply<Value> {
             let values = each("value", ec2.dhcp_domains("").await?.unwrap_or_default());
             json!({"dhcpOptionsSet": [{"dhcpConfigurationSet": [{"key": "domain-name", "valueSet": values}]}]})
         }
-        _ => return Err(error("InvalidAction", format!("The sandbox does not serve {action}."))),
+        "AssumeRoleWithWebIdentity" => {
+            let keys = json!({"AccessKeyId": "ASIAWEBIDENTITY", "SecretAccessKey": "sandbox", "SessionToken": "sandbox",
+                "Expiration": ec2.cloud.clock.now() + std::time::Duration::from_secs(3600)});
+            json!({"AssumeRoleWithWebIdentityResult": {"Credentials": keys}})
+        }
+        _ => return unserved(action),
     })
 }
 
@@ -141,6 +213,7 @@ fn launch_request(ec2: &SimEc2, params: &Params) -> Request {
         tags: for_instances
             .map(|(number, _)| params.tags(&format!("TagSpecification.{number}.Tag")))
             .unwrap_or_default(),
+        host: params.get("Placement.HostId").map(|id| HostId(id.into())),
     }
 }
 
@@ -164,14 +237,14 @@ fn reservation(instances: &[InstanceSeen]) -> Value {
     json!({"instancesSet": described.collect::<Value>()})
 }
 
-/// EC2's XML: a list is a run of `item` elements, and what is unset is left out.
-fn xml(value: &Value) -> String {
-    let element = |name: &str, value| format!("<{name}>{}</{name}>", xml(value));
+/// AWS's XML: a list is a run of elements named `member`, and what is unset is left out.
+fn xml(value: &Value, member: &str) -> String {
+    let element = |name: &str, value| format!("<{name}>{}</{name}>", xml(value, member));
     match value {
         Value::Object(fields) => {
             fields.iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| element(name, value)).collect()
         }
-        Value::Array(items) => items.iter().map(|item| element("item", item)).collect(),
+        Value::Array(items) => items.iter().map(|item| element(member, item)).collect(),
         Value::String(text) => escape(text).into(),
         other => other.to_string(),
     }

@@ -1,5 +1,7 @@
-//! A simulated EC2. Any image, subnet or security group exists, unless its id or filter contains "missing".
+//! A simulated EC2. Any image, subnet, security group or load balancer exists, unless its id or filter contains "missing".
 
+mod balancers;
+mod hosts;
 mod http;
 mod model;
 
@@ -25,11 +27,12 @@ use crate::{
     api::{
         Labels,
         ids::*,
-        provider::{Filter, Market},
+        provider::{Filter, HostId, Market},
     },
-    aws::{Cloud, Credentials, Ec2, Image, Login, Query, Reply},
+    aws::{Balancers, Cloud, Credentials, Ec2, Host, HostQuery, Image, Login, Query, Reply},
     rules::{
         launcher::Launch,
+        machine::host::HostClaim,
         seen::{InstanceSeen, InstanceState},
     },
 };
@@ -173,6 +176,7 @@ impl Ec2 for SimEc2 {
             spot: launch.spec.market() == Market::Spot,
             count: launch.machines.len(),
             tags: launch.tags.clone(),
+            host: launch.spec.placement.dedicated_host().and_then(|host| host.id.clone()),
         })
         .await
     }
@@ -188,9 +192,13 @@ impl Ec2 for SimEc2 {
         self.call("TerminateInstances", terminate).await
     }
 
-    async fn tag(&self, id: &InstanceId, tags: &Labels) -> Reply<()> {
+    async fn tag(&self, resource: &str, tags: &Labels) -> Reply<()> {
         let tag = |cloud: &SimCloud| {
-            let mut model = cloud.model();
+            // A user's own host always exists, and its tags are not kept.
+            if resource.starts_with("h-") {
+                return Ok(());
+            }
+            let (mut model, id) = (cloud.model(), &InstanceId::new(resource));
             model.named(&self.home, std::slice::from_ref(id))?;
             model.instances.entry(id.clone()).and_modify(|instance| instance.seen.tags.extend(tags.clone()));
             Ok(())
@@ -206,11 +214,32 @@ impl Ec2 for SimEc2 {
         Ok(match_anything(filters).then_some(image).into_iter().collect())
     }
 
-    async fn subnets(&self, filters: &[Filter]) -> Reply<Vec<String>> {
-        let zone =
-            filters.iter().find(|filter| filter.name == "availability-zone").and_then(|filter| filter.values.first());
-        let subnet = format!("subnet-in-{}", self.zone(None, zone.map(String::as_str)));
+    async fn subnets(&self, filters: &[Filter]) -> Reply<Vec<(String, Zone)>> {
+        let value = |name: &str| Some(filters.iter().find(|filter| filter.name == name)?.values.first()?.as_str());
+        let zone = self.zone(value("subnet-id"), value("availability-zone"));
+        let subnet = (value("subnet-id").map_or_else(|| format!("subnet-in-{zone}"), Into::into), zone);
         self.call("DescribeSubnets", |_| Ok(match_anything(filters).then_some(subnet).into_iter().collect())).await
+    }
+
+    async fn is_wavelength(&self, zone: &Zone) -> Reply<bool> {
+        self.call("DescribeAvailabilityZones", |_| Ok(zone.as_str().contains("-wlz-"))).await
+    }
+
+    async fn hosts(&self, query: &HostQuery) -> Reply<Vec<Host>> {
+        self.call("DescribeHosts", |cloud| cloud.model().find_hosts(query)).await
+    }
+
+    async fn allocate_host(&self, claim: &HostClaim) -> Reply<HostId> {
+        self.call("AllocateHosts", |cloud| Ok(cloud.model().allocate_host(claim.token.clone(), claim.tags.clone())))
+            .await
+    }
+
+    async fn release_host(&self, id: &HostId) -> Reply<()> {
+        self.call("ReleaseHosts", |cloud| cloud.model().release_host(id)).await
+    }
+
+    fn balancers(&self) -> &dyn Balancers {
+        self
     }
 
     async fn security_groups(&self, filters: &[Filter]) -> Reply<Vec<String>> {

@@ -1,13 +1,21 @@
 //! EC2's state and rules: rate limits, client tokens, launch indexes, and instances that show up late.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use itertools::Itertools;
 use tokio::{sync::mpsc, time::Instant};
 use wildmatch::WildMatch;
 
 use crate::{
-    api::{Labels, ids::*, provider::Filter, time::WallTime},
+    api::{
+        Labels,
+        ids::*,
+        provider::{Filter, HostId},
+        time::WallTime,
+    },
     aws::{Bucket, Limit, Query, Reply, classify},
     rules::{
         failure::Failure,
@@ -56,6 +64,7 @@ pub struct Instance {
     pub visible_from: Instant,
     pub visible_until: Option<Instant>,
     pub protected: bool,
+    pub host: Option<HostId>,
 }
 
 /// What the model needs of a RunInstances request.
@@ -69,6 +78,7 @@ pub struct Request {
     pub spot: bool,
     pub count: usize,
     pub tags: Labels,
+    pub host: Option<HostId>,
 }
 
 pub type Home = (AccountId, Region);
@@ -82,6 +92,11 @@ pub struct Model {
     pub capacity: Option<usize>,
     pub dhcp_domain: Option<String>,
     pub instances: BTreeMap<InstanceId, Instance>,
+    pub hosts: BTreeMap<HostId, super::hosts::SimHost>,
+    /// A target group or classic load balancer, and an address or instance in it.
+    pub targets: BTreeSet<(String, String)>,
+    /// Over HTTP, the parameters of the latest call of each action, and its access key as `AccessKey`.
+    pub requests: BTreeMap<String, Labels>,
     pub calls: BTreeMap<String, u32>,
     pub throttled: u32,
     /// Every instance that a TerminateInstances call has ended.
@@ -101,7 +116,7 @@ pub fn http_status(code: &str) -> u16 {
     match code {
         "AuthFailure" => 401,
         "UnauthorizedOperation" => 403,
-        "InternalError" | "InsufficientInstanceCapacity" => 500,
+        "InternalError" | "InsufficientInstanceCapacity" | "InsufficientHostCapacity" => 500,
         "RequestLimitExceeded" | "Unavailable" => 503,
         _ => 400,
     }
@@ -158,6 +173,9 @@ impl Model {
             };
         }
         super::exists("InvalidAMIID.NotFound", &request.image)?;
+        if let Some(id) = request.host.as_ref().filter(|id| self.hosts.get(id).is_some_and(|host| host.released)) {
+            return Err(error("InvalidHostState", format!("Host {id} has been released.")));
+        }
         let count = request.count.min(self.capacity.map_or(usize::MAX, |most| most.saturating_sub(self.live().len())));
         if count == 0 {
             return Err(error(
@@ -199,7 +217,13 @@ impl Model {
         let visible_from = Instant::now() + self.timing.launch_call + self.timing.invisible;
         self.instances.insert(
             seen.id.clone(),
-            Instance { seen: seen.clone(), visible_from, visible_until: None, protected: false },
+            Instance {
+                seen: seen.clone(),
+                visible_from,
+                visible_until: None,
+                protected: false,
+                host: request.host.clone(),
+            },
         );
         seen
     }
