@@ -1,12 +1,62 @@
 use aws_sdk_ec2::types::{InstanceAttributeName, InstanceStateName, ResourceType, Tag, TagSpecification};
+use aws_sdk_elasticloadbalancing::types::Listener;
+use aws_sdk_elasticloadbalancingv2::types::{Action, ActionTypeEnum, LoadBalancerTypeEnum, ProtocolEnum};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use machinist::{api::machine::Phase, cli::crds, cluster::Resource, sim::until};
+use machinist::{api::machine::Phase, cluster::Resource, sim::until};
 use serde_json::json;
 
-use crate::support::*;
+use crate::{manifests::infrastructure, support::*};
 
 fn named(kind: ResourceType, name: &str) -> TagSpecification {
     TagSpecification::builder().resource_type(kind).tags(Tag::builder().key("Name").value(name).build()).build()
+}
+
+/// The classic load balancer `old`, and the network one `api` with a target group of each kind.
+struct Balancers {
+    classic: aws_sdk_elasticloadbalancing::Client,
+    network: aws_sdk_elasticloadbalancingv2::Client,
+    groups: Vec<String>,
+}
+
+impl Balancers {
+    async fn create(moto: &Moto, vpc: &str, subnet: &str) -> Self {
+        let config = moto.config().await;
+        let (classic, network) =
+            (aws_sdk_elasticloadbalancing::Client::new(&config), aws_sdk_elasticloadbalancingv2::Client::new(&config));
+        let listener = Listener::builder().protocol("TCP").load_balancer_port(80).instance_port(80).build().unwrap();
+        classic
+            .create_load_balancer()
+            .load_balancer_name("old")
+            .listeners(listener)
+            .subnets(subnet)
+            .send()
+            .await
+            .unwrap();
+        let api = network.create_load_balancer().name("api").r#type(LoadBalancerTypeEnum::Network).subnets(subnet);
+        let api = api.send().await.unwrap().load_balancers.unwrap().remove(0).load_balancer_arn;
+        let mut groups = Vec::new();
+        for (kind, port) in [("ip", 6443), ("instance", 22623)] {
+            let group = network.create_target_group().name(kind).target_type(kind.into()).vpc_id(vpc);
+            let group = group.protocol(ProtocolEnum::Tcp).port(port).send().await.unwrap();
+            let arn = group.target_groups.unwrap().remove(0).target_group_arn.unwrap();
+            let forward = Action::builder().r#type(ActionTypeEnum::Forward).target_group_arn(&arn).build();
+            let listener = network.create_listener().set_load_balancer_arn(api.clone()).default_actions(forward);
+            listener.protocol(ProtocolEnum::Tcp).port(port).send().await.unwrap();
+            groups.push(arn);
+        }
+        Self { classic, network, groups }
+    }
+
+    async fn members(&self) -> Vec<String> {
+        let old = self.classic.describe_load_balancers().send().await.unwrap().load_balancer_descriptions.unwrap();
+        let mut members: Vec<_> = old[0].instances().iter().map(|one| one.instance_id.clone().unwrap()).collect();
+        for group in &self.groups {
+            let health = self.network.describe_target_health().target_group_arn(group).send().await.unwrap();
+            members.extend(health.target_health_descriptions().iter().filter_map(|one| one.target()?.id.clone()));
+        }
+        members.sort();
+        members
+    }
 }
 
 /// Also the test of the Infrastructure object: its endpoints are the only way to moto.
@@ -22,16 +72,10 @@ async fn moto_launches_what_the_spec_asks_for_and_terminates_it() {
     let group = group.tag_specifications(named(ResourceType::SecurityGroup, "workers")).send().await.unwrap();
     let image = ec2.describe_images().send().await.unwrap().images.unwrap().remove(0);
 
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let definition = json!({"metadata": {"name": "infrastructures.config.openshift.io"}, "spec": {
-        "group": "config.openshift.io", "scope": "Cluster", "names": {"kind": "Infrastructure", "plural": "infrastructures"},
-        "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}]}});
-    user.install(&[vec![definition], crds()].concat()).await.unwrap();
-    let aws = json!({"region": "us-east-2", "resourceTags": [{"key": "team", "value": "all"}, {"key": "cost", "value": "7"}],
-        "serviceEndpoints": [{"name": "ec2", "url": moto.url}, {"name": "sts", "url": moto.url}]});
-    let infrastructure = json!({"apiVersion": "config.openshift.io/v1", "kind": "Infrastructure",
-        "metadata": {"name": "cluster"}, "status": {"platformStatus": {"aws": aws}}});
-    user.create(&Resource::INFRASTRUCTURES, infrastructure).await;
+    let endpoints = ["ec2", "sts", "elasticloadbalancing"].map(|name| json!({"name": name, "url": moto.url}));
+    let tags = json!([{"key": "team", "value": "all"}, {"key": "cost", "value": "7"}]);
+    infrastructure(user, json!({"region": "us-east-2", "resourceTags": tags, "serviceEndpoints": endpoints})).await;
+    let balancers = Balancers::create(&moto, &vpc, subnet.subnet_id().unwrap()).await;
     let file = "[default]\r\naws_access_key_id = dummy\r\naws_secret_access_key = dummy\r\n";
     user.create(&Resource::SECRETS, json!({"metadata": {"name": "file"}, "stringData": {"credentials": file}})).await;
 
@@ -40,6 +84,7 @@ async fn moto_launches_what_the_spec_asks_for_and_terminates_it() {
     let _daemon = home.spawn(&["run"]);
     let spec = json!({"ami": {"id": null, "filters": [{"name": "image-id", "values": [image.image_id]}]},
         "iamInstanceProfile": null, "credentialsSecret": {"name": "file"}, "spotMarketOptions": {},
+        "loadBalancers": [{"name": "api", "type": "network"}, {"name": "old", "type": "classic"}],
         "tags": [{"name": "team", "value": "a&b <c>"}]});
     user.machine_set("workers", 2, spec, json!({})).await;
     let provisioned =
@@ -79,7 +124,13 @@ async fn moto_launches_what_the_spec_asks_for_and_terminates_it() {
         );
     }
 
+    let targets = instances.iter().flat_map(|one| [one.instance_id(), one.instance_id(), one.private_ip_address()]);
+    let mut targets: Vec<_> = targets.flatten().collect();
+    targets.sort();
+    until("both are behind the load balancers", 60, async || balancers.members().await == targets).await;
+
     user.scale("workers", 0).await;
     user.until_running("workers", 0).await;
+    assert_eq!(balancers.members().await, [""; 0]);
     assert!(describe().await.iter().all(|found| found.state().unwrap().name() == Some(&InstanceStateName::Terminated)));
 }
