@@ -3,6 +3,7 @@
 //! `docs/architecture.md` explains how the parts fit.
 
 pub mod actors;
+pub mod admission;
 pub mod api;
 pub mod archive;
 pub mod aws;

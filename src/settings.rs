@@ -13,8 +13,9 @@ use figment::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    admission::WebhookSettings,
     archive::ArchiveSettings,
-    aws::Limits,
+    aws::{AwsSettings, Limits},
     journal::{Folder, Retention},
     notices::QueueSettings,
     rules::policy::Policy,
@@ -33,6 +34,8 @@ pub struct Settings {
     pub queue: QueueSettings,
     pub retention: Retention,
     pub archive: ArchiveSettings,
+    pub aws: AwsSettings,
+    pub webhook: WebhookSettings,
 }
 
 impl Default for Settings {
@@ -46,6 +49,8 @@ impl Default for Settings {
             queue: QueueSettings::default(),
             retention: Retention::default(),
             archive: ArchiveSettings::default(),
+            aws: AwsSettings::default(),
+            webhook: WebhookSettings::default(),
         }
     }
 }

@@ -19,12 +19,14 @@ pub fn decoded(bytes: impl Read) -> impl Read {
     encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
 }
 
+pub fn read(source: impl Read, largest: u64) -> Result<String> {
+    let mut bytes = Vec::new();
+    decoded(source).take(largest + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= largest, "it is larger than {}", bytesize::ByteSize(largest));
+    String::from_utf8(bytes).context("it is not UTF-8; save it as UTF-8")
+}
+
 pub fn read_file(path: &Path, largest: u64) -> Result<String> {
-    let read = || {
-        let mut bytes = Vec::new();
-        decoded(File::open(path)?).take(largest + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= largest, "it is larger than {}", bytesize::ByteSize(largest));
-        String::from_utf8(bytes).context("it is not UTF-8; save it as UTF-8")
-    };
-    read().with_context(|| format!("cannot read {}", path.display()))
+    let text = File::open(path).map_err(Into::into).and_then(|file| read(file, largest));
+    text.with_context(|| format!("cannot read {}", path.display()))
 }

@@ -15,7 +15,7 @@ use actix::{Actor, Addr, Message};
 pub use self::{
     clock::Clock,
     inbox::{Inbox, Input, Sighting},
-    turns::Turns,
+    turns::{Turns, Vitals},
 };
 use self::{cluster::ClusterActor, ec2::Ec2Actor};
 use crate::{

@@ -29,6 +29,15 @@ use crate::{
 /// Bounds a turn, and with it the time from an event to its command.
 const SENDINGS_PER_TURN: usize = 512;
 
+/// What the rest of the process may know of the facts.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Vitals {
+    pub synced: bool,
+    pub fit_to_hand_back: bool,
+    /// As of EC2's last listing.
+    pub unclaimed: usize,
+}
+
 pub struct Turns {
     journal: Journal,
     clock: Clock,
@@ -42,7 +51,6 @@ pub struct Turns {
     /// Whom the last turn's decisions concern.
     woken: Woken,
     receipts: Vec<oneshot::Sender<()>>,
-    settled: watch::Sender<bool>,
 }
 
 impl Turns {
@@ -65,43 +73,35 @@ impl Turns {
         let actors =
             state.actors.into_iter().map(|(id, own)| (id, Decider::new(own, around.clone()).start())).collect();
         let (epoch, intake, woken) = ((stamp.clock, Instant::now()), Intake::default(), Woken::new());
-        Ok(Self {
-            journal,
-            clock,
-            epoch,
-            last: stamp,
-            inputs,
-            intake,
-            around,
-            actors,
-            woken,
-            receipts: Vec::new(),
-            settled: Default::default(),
-        })
-    }
-
-    /// Says through `settled` when the fleet is fit to hand back.
-    pub fn reporting(self, settled: watch::Sender<bool>) -> Self {
-        Self { settled, ..self }
+        Ok(Self { journal, clock, epoch, last: stamp, inputs, intake, around, actors, woken, receipts: Vec::new() })
     }
 
     /// Runs until `stop`, and then saves the state. After an error the only way on is to start again.
-    pub async fn run(mut self, stop: impl Future<Output = ()>, ready: watch::Sender<bool>) -> Result<()> {
+    pub async fn run(mut self, stop: impl Future<Output = ()>, vitals: &watch::Sender<Vitals>) -> Result<()> {
         tokio::pin!(stop);
         loop {
             let mut inputs = Vec::new();
             tokio::select! {
-                biased;
-                () = &mut stop => return self.save().await,
-                _ = self.inputs.recv_many(&mut inputs, SENDINGS_PER_TURN) => {}
-                () = std::future::ready(()), if !self.woken.is_empty() => {}
+                            biased;
+                            () = &mut stop => {
+            vitals.send_replace(Vitals::default());
+            return self.save().await;
             }
+                            _ = self.inputs.recv_many(&mut inputs, SENDINGS_PER_TURN) => {}
+                            () = std::future::ready(()), if !self.woken.is_empty() => {}
+                        }
+            let listed = inputs.iter().flatten().any(|input| matches!(input, Input::InstancesListed { .. }));
             self.turn(inputs.into_iter().flatten()).await?;
             for receipt in self.receipts.drain(..) {
                 let _ = receipt.send(());
             }
-            self.settled.send_replace(self.around.facts.borrow().is_fit_to_hand_back());
-            ready.send_replace(self.around.facts.borrow().is_synced());
+            vitals.send_modify(|vitals| {
+                let facts = self.around.facts.borrow();
+                (vitals.synced, vitals.fit_to_hand_back) = (facts.is_synced(), facts.is_fit_to_hand_back());
+                if listed {
+                    vitals.unclaimed = facts.unclaimed().count();
+                }
+            });
             // Saving costs about as much as a few records for each machine, so this keeps it a small share.
             let due = 10_000 + 20 * self.actors.len() as u64;
             if self.journal.head().seq.0 - self.journal.saved.0 >= due {

@@ -3,18 +3,13 @@
 mod certificate;
 mod review;
 
-use std::{
-    net::SocketAddr,
-    path::PathBuf,
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use actix_web::{App, HttpServer, web};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokio::time::timeout;
+use tokio::{sync::watch, time::timeout};
 
 pub use self::review::{Request, Verdict};
 use crate::{
@@ -46,8 +41,8 @@ impl Default for WebhookSettings {
 pub struct Webhook {
     kube: Kube,
     aws: AwsSettings,
-    /// Unset until the journal is open. Reviews are answered all the same.
-    inbox: OnceLock<Inbox>,
+    /// Of the latest term. A standby answers reviews all the same, and records nothing.
+    inbox: watch::Sender<Option<Inbox>>,
 }
 
 #[derive(Deserialize)]
@@ -58,7 +53,7 @@ struct Review {
 impl Webhook {
     /// Serves until the runtime ends, if the settings name a certificate.
     pub fn start(settings: &Settings, kube: Kube) -> Result<Arc<Self>> {
-        let webhook = Arc::new(Self { kube, aws: settings.aws, inbox: OnceLock::new() });
+        let webhook = Arc::new(Self { kube, aws: settings.aws, inbox: watch::Sender::default() });
         let WebhookSettings { listen, cert_dir } = &settings.webhook;
         if cert_dir.as_os_str().is_empty() {
             return Ok(webhook);
@@ -77,7 +72,7 @@ impl Webhook {
     }
 
     pub fn record_in(&self, inbox: &Inbox) {
-        self.inbox.get_or_init(|| inbox.clone());
+        self.inbox.send_replace(Some(inbox.clone()));
     }
 }
 
@@ -85,7 +80,7 @@ async fn validate(webhook: web::Data<Webhook>, review: web::Json<Review>) -> web
     let request = &review.request;
     let mut verdict = request.judge();
     if verdict.errors.is_empty() && request.namespace == webhook.kube.namespace {
-        if let Some((inbox, asked)) = webhook.inbox.get().zip(request.asked()) {
+        if let Some((inbox, asked)) = webhook.inbox.borrow().as_ref().zip(request.asked()) {
             inbox.send([Input::Event(asked)]);
         }
         if let Some(name) = request.new_credentials().filter(|_| !webhook.aws.own_credentials)

@@ -9,6 +9,7 @@ pub mod machine_set;
 pub mod provider;
 pub mod selector;
 pub mod time;
+pub mod validate;
 
 use std::collections::BTreeMap;
 

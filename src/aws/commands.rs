@@ -33,10 +33,16 @@ pub async fn carry_out(order: &Order, sessions: &Sessions, seen: &mut Vec<Input>
             let session = sessions.of_account(&launch.scope, &launch.resolved.account).await?;
             let launched = Box::pin(run(launch, &session, sessions)).await;
             // EC2 turns down a repeat whose instances have ended or whose request differs. They may exist all the same.
-            if order.decision.reason == Reason::LaunchInDoubt && launched.as_ref().is_err_and(Failure::is_verdict) {
+            let turned_down = |failure: &&Failure| failure.is_verdict() || failure.class == Class::Denied;
+            if let Some(failure) = launched.as_ref().err().filter(turned_down)
+                && order.decision.reason == Reason::LaunchInDoubt
+            {
                 let query = Query::Matching(Filter::new("client-token", &launch.token));
                 let search = session.describe(&query, |found| seen.extend(found.into_iter().map(Input::from)));
                 Box::pin(search).await.map_err(unsent)?;
+                // Being denied says nothing of the first attempt, but the search does.
+                let class = if failure.is_verdict() { failure.class } else { Class::Refused };
+                return Err(Failure { class, ..failure.clone() });
             }
             seen.extend(launched?.into_iter().map(Input::from));
             Box::pin(hosts::share(launch, &session)).await;

@@ -9,6 +9,7 @@ mod run;
 mod sandbox;
 mod takeover;
 mod termination_handler;
+mod validate;
 
 use std::{io::IsTerminal, path::PathBuf, process::ExitCode};
 
@@ -63,6 +64,8 @@ enum Command {
     Demo,
     /// Serve a simulated EC2 and play its kubelets in a throw-away cluster
     Sandbox(sandbox::Args),
+    /// Check Machines, MachineSets and MachineHealthChecks in files, with no cluster
+    Validate(validate::Args),
     /// Print the CustomResourceDefinitions, for plain Kubernetes
     Manifests,
 }
@@ -93,6 +96,7 @@ fn dispatch(Cli { command, flags }: Cli) -> Result<()> {
         Command::TerminationHandler(args) => termination_handler::run(args, &settings),
         Command::Demo => demo::run(&settings),
         Command::Sandbox(args) => sandbox::run(args, &settings),
+        Command::Validate(args) => validate::run(args),
         Command::Manifests => manifests::run(),
     }
 }

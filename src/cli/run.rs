@@ -1,26 +1,29 @@
 //! `machinist run`: the turn loop and deciding actors on this thread, and all I/O on another.
 
-use std::{net::SocketAddr, rc::Rc};
+use std::{net::SocketAddr, os::unix::fs::MetadataExt, rc::Rc, sync::Arc};
 
 use actix::{Arbiter, System};
 use anyhow::{Context, Result, ensure};
+use futures::FutureExt;
 use tokio::sync::{oneshot, watch};
 
 use crate::{
-    actors::{Clock, Executors, Inbox, Turns},
-    api::ids::Digest,
+    actors::{Clock, Executors, Inbox, Turns, Vitals},
+    admission::Webhook,
+    api::ids::{Digest, Region},
     archive::Keeper,
-    aws::Aws,
+    aws::{Aws, Login},
     cluster::Kube,
-    journal::Journal,
+    journal::{Folder, Journal},
+    leadership::{Election, Standing, Term},
     notices,
-    rules::event::Start,
+    rules::{event::Start, state::State},
     settings::Settings,
 };
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where to serve /healthz and /readyz [default: 127.0.0.1:9440]
+    /// Where to serve /healthz, /readyz and /metrics [default: 127.0.0.1:9440]
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<SocketAddr>,
     /// Only record: write nothing to the cluster or EC2. Safe beside the stock controllers
@@ -28,7 +31,7 @@ pub struct Args {
     observe: bool,
 }
 
-pub fn run(args: Args, settings: Settings) -> Result<()> {
+pub fn run(args: Args, mut settings: Settings) -> Result<()> {
     super::start_logging();
     // An actor that panics dies in silence. Starting again from the journal is the one way to recover.
     let report = std::panic::take_hook();
@@ -36,55 +39,102 @@ pub fn run(args: Args, settings: Settings) -> Result<()> {
         report(panic);
         std::process::exit(70);
     }));
-    let settings = Settings { listen: args.listen.unwrap_or(settings.listen), ..settings };
+    settings.listen = args.listen.unwrap_or(settings.listen);
     System::new().block_on(serve(settings, args.observe))
 }
 
-async fn serve(settings: Settings, observing: bool) -> Result<()> {
-    let mut stop = Box::pin(super::stop_signal()?);
-    let (ready, readiness) = watch::channel(false);
-    super::probes::serve(settings.listen, readiness.clone())?;
-    // Reading a queue takes its messages from whoever manages the fleet.
-    let queue = (!settings.queue.url.is_empty() && !observing).then(|| settings.queue.region()).transpose()?;
+struct Daemon {
+    settings: Settings,
+    observing: bool,
+    aws: Aws,
+    webhook: Arc<Webhook>,
+    /// Set if a queue is to be read.
+    queue: Option<Region>,
+    vitals: watch::Sender<Vitals>,
+}
 
-    let io = Arbiter::new();
-    let namespace = settings.namespace.clone();
-    let mut kube = on(&io, async move || Kube::connect(&namespace).await).await??;
-    kube.observing = observing;
+type Opened = (Journal, State, Keeper);
+
+async fn serve(settings: Settings, observing: bool) -> Result<()> {
+    let stop = super::stop_signal()?.shared();
+    let (standing, vitals) = (watch::Sender::default(), watch::Sender::default());
     let folder = settings.folder();
     ensure!(
         !folder.demo_marker().exists(),
         "{folder} is the demo's, and the next demo would erase it; choose another --data-dir"
     );
-    let (mut journal, state) = tokio::select! {
-        opened = Journal::open(&folder) => opened?,
-        () = &mut stop => return Ok(()),
-    };
-    journal.serve()?;
-    let _keeper = Keeper::start(journal.store(), settings.retention, settings.archive)?;
-    let role = if observing { "observing" } else { "managing" };
-    tracing::info!("{role} namespace {}; the journal in {folder} is at record {}", settings.namespace, state.seq);
+    super::probes::serve(settings.listen, standing.subscribe(), vitals.subscribe())?;
+    let mut kube = Kube::connect(&settings.namespace).await?;
+    kube.observing = observing;
+    let (aws, webhook) = (Aws::new(settings.aws)?, Webhook::start(&settings, kube.clone())?);
+    // Reading a queue takes its messages from whoever manages the fleet.
+    let queue = (!settings.queue.url.is_empty() && !observing).then(|| settings.queue.region()).transpose()?;
+    let daemon = Daemon { settings, observing, aws, webhook, queue, vitals };
 
-    let start = Start { observing, ..Start::new(&settings.namespace, settings.rules, Digest::of(&fastrand::u128(..))) };
-    let connect = |inbox: Inbox| {
-        on(&io, async move || {
-            if let Some(region) = queue {
-                let tls = aws_smithy_http_client::tls::Provider::Rustls(
-                    aws_smithy_http_client::tls::rustls_provider::CryptoMode::Ring,
-                );
-                let config = aws_config::from_env()
-                    .http_client(aws_smithy_http_client::Builder::new().tls_provider(tls).build_https())
-                    .region(aws_config::Region::new(region.to_string()))
-                    .load()
-                    .await;
-                actix::spawn(notices::consume(config, settings.queue.url, inbox.clone(), readiness));
-            }
-            Executors::start(kube, Rc::new(Aws::default()), settings.ec2, inbox)
-        })
-    };
-    Turns::start((journal, state), start, Clock::System, connect).await?.run(stop, ready).await?;
+    if observing {
+        let opened = tokio::select! {
+            opened = daemon.open(&folder) => opened?,
+            () = stop.clone() => return Ok(()),
+        };
+        standing.send_replace(Standing::Observing);
+        daemon.act(opened, Term { over: stop.boxed_local(), fence: None }).await?;
+    } else {
+        let process = format!("{:08x}", fastrand::u32(..));
+        let election =
+            Election::new(kube, Clock::System, &seat(&folder)?, &process, standing, daemon.vitals.subscribe());
+        election
+            .lead(stop, async || daemon.open(&folder).await, async |opened, term| daemon.act(opened, term).await)
+            .await?;
+    }
     tracing::info!("stopped");
     Ok(())
+}
+
+/// The same for each start on this host and folder, and for no copy of the folder.
+fn seat(folder: &Folder) -> Result<String> {
+    folder.create()?;
+    let (inode, host) = (folder.path().metadata()?, hostname::get()?);
+    Ok(format!("{}-{}", host.to_string_lossy(), Digest::of(&(inode.ino(), inode.created().ok()))))
+}
+
+impl Daemon {
+    async fn open(&self, folder: &Folder) -> Result<Opened> {
+        let (mut journal, state) = Journal::open(folder).await?;
+        journal.serve()?;
+        let keeper = Keeper::start(journal.store(), self.settings.retention.clone(), self.settings.archive.clone())?;
+        let role = if self.observing { "observing" } else { "managing" };
+        tracing::info!(
+            "{role} namespace {}; the journal in {folder} is at record {}",
+            self.settings.namespace,
+            state.seq
+        );
+        Ok((journal, state, keeper))
+    }
+
+    /// One term. Its I/O has a thread of its own, so that nothing in flight outlives it.
+    async fn act(&self, (journal, state, _keeper): Opened, Term { over, fence }: Term<'_>) -> Result<()> {
+        let io = Arbiter::new();
+        let Self { settings, observing, .. } = self;
+        let start = Start::new(&settings.namespace, settings.rules.clone(), Digest::of(&fastrand::u128(..)));
+        let connect = async |inbox: Inbox| {
+            self.webhook.record_in(&inbox);
+            let (settings, observing, aws) = (settings.clone(), *observing, self.aws.clone());
+            let (queue, vitals) = (self.queue.clone(), self.vitals.subscribe());
+            let start_executors = async move || {
+                let mut kube = Kube::connect(&settings.namespace).await?.fenced(fence);
+                kube.observing = observing;
+                if let Some(region) = queue {
+                    let config = aws.config(&Login::own(region)).await;
+                    actix::spawn(notices::consume(config, settings.queue.url, inbox.clone(), vitals));
+                }
+                Ok(Executors::start(kube, Rc::new(aws), settings.ec2, inbox))
+            };
+            on(&io, start_executors).await?
+        };
+        let turns =
+            Turns::start((journal, state), Start { observing: *observing, ..start }, Clock::System, connect).await?;
+        turns.run(over.map(|()| drop(io.stop())), &self.vitals).await
+    }
 }
 
 /// Runs `work` on another thread.

@@ -55,7 +55,10 @@ impl Announcement {
                 Reason::CommandFailed { .. } if kind == "MachineSet" => (true, "ReconcileError"),
                 Reason::InvalidProviderSpec(_) | Reason::NoClusterLabel => (true, "FailedValidate"),
                 Reason::LaunchPostponed(_) => (true, "FailedCreate"),
-                Reason::CommandFailed { verb: Verb::AddFinalizer | Verb::Claim, .. } => (true, "FailedUpdate"),
+                Reason::CommandFailed { verb: Verb::AddFinalizer | Verb::Claim | Verb::Register, .. } => {
+                    (true, "FailedUpdate")
+                }
+                Reason::CommandFailed { verb: Verb::AllocateHost, .. } => (true, "FailedCreate"),
                 Reason::CommandFailed { .. } => (true, "FailedDelete"),
                 Reason::Ec2Unreadable(_) | Reason::WrongAccount { .. } | Reason::ForeignInstance => {
                     (true, "FailedUpdate")

@@ -137,8 +137,8 @@ impl Kube {
     }
 
     /// Makes no call after the time in `fence`.
-    pub fn fenced(&self, fence: watch::Receiver<Instant>) -> Self {
-        Self { fence: Some(fence), ..self.clone() }
+    pub fn fenced(&self, fence: Option<watch::Receiver<Instant>>) -> Self {
+        Self { fence, ..self.clone() }
     }
 
     fn namespace_of<'a>(&'a self, resource: &'a Resource) -> Option<&'a str> {

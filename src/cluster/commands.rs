@@ -36,6 +36,7 @@ pub struct Commands {
     kube: Kube,
     /// Templates are copied whole, unknown fields and all, so they come from the cluster and not from the journal.
     sets: Mutex<BTreeMap<String, Rc<Raw>>>,
+    attachments: super::volumes::Attachments,
 }
 
 /// One incarnation of a watched object.
@@ -50,7 +51,7 @@ type Done = Result<(), Failure>;
 
 impl Commands {
     pub fn new(kube: Kube) -> Self {
-        Self { kube, sets: Mutex::default() }
+        Self { kube, sets: Mutex::default(), attachments: Default::default() }
     }
 
     pub async fn carry_out(&self, order: &Order, seen: &mut Vec<Input>) -> Result<Outcome, Failure> {
@@ -113,7 +114,9 @@ impl Commands {
             }
             Action::AddFinalizer => machine().edit(seen, |raw| with_finalizer(raw, true)).await?,
             Action::Release => machine().edit(seen, |raw| with_finalizer(raw, false)).await?,
-            Action::Claim(patch) | Action::Annotate(patch) => machine().patch(&[], machine_patch(patch), seen).await?,
+            Action::Claim(patch) | Action::Annotate(patch) | Action::NoteHost(patch) => {
+                machine().patch(&[], machine_patch(patch), seen).await?
+            }
             Action::Status(status) => machine().patch(&["status"], status_patch(status, order.time), seen).await?,
             Action::Link(trim) => link(&node(), trim, seen).await?,
             Action::Cordon => node().patch(&[], json!({"spec": {"unschedulable": true}}), seen).await?,
@@ -121,6 +124,7 @@ impl Commands {
             Action::Evict { pods, grace_seconds } => {
                 return Ok(Outcome::Evicted { refused: drain::evict(kube, pods, *grace_seconds).await? });
             }
+            Action::ListVolumes => return self.attachments.leaving(kube, node().name).await.map(Outcome::Volumes),
             Action::DeleteNode => node().delete(seen).await?,
             other => unreachable!("{} is not the cluster actor's to carry out", other.verb()),
         }
@@ -297,6 +301,7 @@ fn status_patch(status: &Status, now: WallTime) -> Value {
         "conditions": stamped(&status.conditions, now),
         "providerStatus": {
             "apiVersion": keys::API_VERSION, "kind": "AWSMachineProviderStatus",
+            "dedicatedHost": status.host.as_ref().map(|id| json!({"id": id})),
             "conditions": stamped(&status.provider_conditions, now).iter().map(without_nulls).collect::<Value>(),
         },
     }});

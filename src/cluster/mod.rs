@@ -9,6 +9,7 @@ mod ledger;
 mod repair;
 mod settings;
 pub mod sight;
+mod volumes;
 mod watch;
 
 pub use self::{

@@ -137,7 +137,7 @@ pub fn machine(raw: &Raw) -> MachineSeen {
     let for_node = spec.metadata.unwrap_or_default();
     let owner = meta.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
     let filled = |text: Option<String>| text.filter(|text| !text.is_empty());
-    MachineSeen {
+    let seen = MachineSeen {
         name: raw.name().into(),
         uid: raw.uid(),
         created: wall(&meta.creation_timestamp).unwrap_or_default(),
@@ -174,8 +174,10 @@ pub fn machine(raw: &Raw) -> MachineSeen {
             error_message: filled(status.error_message),
             conditions: status.conditions.unwrap_or_default(),
             provider_conditions: Deserialize::deserialize(&provider_status["conditions"]).unwrap_or_default(),
+            host: text(&provider_status["dedicatedHost"]["id"]).map(|id| provider::HostId(id.into())),
         },
-    }
+    };
+    crate::rules::machine::host::placed_on_host(seen)
 }
 
 pub fn set(raw: &Raw) -> SetSeen {

@@ -20,6 +20,8 @@ pub struct Fleet {
     pub observing: bool,
     /// Each region that cannot be read, and why.
     pub ec2_trouble: Vec<String>,
+    /// Instances with the cluster's tag and no Machine.
+    pub unclaimed: Vec<InstanceId>,
     pub sets: Vec<SetRow>,
     pub machines: Vec<MachineRow>,
 }
@@ -85,6 +87,7 @@ pub fn fleet(state: &State) -> Fleet {
         time: state.stamp.time,
         observing: facts.start.observing,
         ec2_trouble,
+        unclaimed: facts.unclaimed().map(|instance| instance.id.clone()).collect(),
         sets: sets.collect(),
         machines: machines.collect(),
     }

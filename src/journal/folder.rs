@@ -119,6 +119,11 @@ impl Folder {
         Ok(Replica { store, _folder: folder })
     }
 
+    /// Better to wait here than to start and fail at the first commit.
+    pub(super) fn check_room(&self) -> Result<()> {
+        Ok(std::io::Write::write_all(&mut tempfile::tempfile_in(&self.0)?, &vec![1; 1 << 20])?)
+    }
+
     const SCRATCH: &str = "machinist-copy-";
 
     /// Removes the copy that a killed start left behind.

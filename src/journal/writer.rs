@@ -56,7 +56,11 @@ impl Journal {
         folder.sweep()?;
         let (mut state, mut saved) = Default::default();
         if format > 0 {
-            let copy = folder.replica(folder.path())?;
+            // A journal that fills more than half of its volume leaves no room for the copy there.
+            let elsewhere = |error| {
+                if is_disk_full(&error) { folder.replica(&std::env::temp_dir()).or(Err(error)) } else { Err(error) }
+            };
+            let copy = folder.replica(folder.path()).or_else(elsewhere)?;
             let recover = || {
                 migrations::run(migrations::STEPS, &copy.store, format, |_| Ok(()))?;
                 folder.check_length(&copy.store)?;
@@ -65,6 +69,7 @@ impl Journal {
             };
             (state, saved) = recover().map_err(|error| folder.damaged(error))?;
         }
+        folder.check_room()?;
         let mut store = Store::open(&folder.sled())?;
         store.lock = Some(lock.into());
         migrations::run(migrations::STEPS, &store, format, |format| folder.set_format(format))?;

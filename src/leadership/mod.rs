@@ -17,7 +17,12 @@ pub use self::{
     stock::{STOCK_LEASES, Takeover},
 };
 use self::{lease::Leases, stock::Stock};
-use crate::{actors::Clock, cluster::Kube, rules::failure::Failure, text::plain};
+use crate::{
+    actors::{Clock, Vitals},
+    cluster::Kube,
+    rules::failure::Failure,
+    text::plain,
+};
 
 pub const OUR_LEASE: &str = "machinist-leader";
 const DURATION: Duration = Duration::from_secs(15);
@@ -30,6 +35,8 @@ pub enum Standing {
     #[default]
     #[display("not acting: the journal is not open")]
     Starting,
+    #[display("observing")]
+    Observing,
     #[display("leading")]
     Leading,
     #[display("not acting: {_0} is the leader")]
@@ -53,9 +60,7 @@ pub struct Term<'a> {
     /// Must be polled throughout, since it renews the Lease. When it ends, so must all action.
     pub over: LocalBoxFuture<'a, ()>,
     /// Until when calls may be made. It stops a process that was frozen and has yet to notice.
-    pub fence: watch::Receiver<Instant>,
-    /// Set once the fleet is fit to hand back.
-    pub settled: watch::Sender<bool>,
+    pub fence: Option<watch::Receiver<Instant>>,
 }
 
 pub struct Election {
@@ -69,15 +74,22 @@ pub struct Election {
     /// Whether we have held the Lease.
     seated: bool,
     fence: watch::Sender<Instant>,
-    settled: watch::Sender<bool>,
+    vitals: watch::Receiver<Vitals>,
     standing: watch::Sender<Standing>,
 }
 
 impl Election {
     /// `process` tells this start from others on the same folder.
-    pub fn new(kube: Kube, clock: Clock, seat: &str, process: &str, standing: watch::Sender<Standing>) -> Self {
+    pub fn new(
+        kube: Kube,
+        clock: Clock,
+        seat: &str,
+        process: &str,
+        standing: watch::Sender<Standing>,
+        vitals: watch::Receiver<Vitals>,
+    ) -> Self {
         let (seat, identity) = (format!("{seat}_"), format!("{seat}_{process}"));
-        let (leases, stock, settled) = Default::default();
+        let (leases, stock) = Default::default();
         Self {
             kube,
             clock,
@@ -87,7 +99,7 @@ impl Election {
             stock,
             seated: false,
             fence: watch::Sender::new(Instant::now()),
-            settled,
+            vitals,
             standing,
         }
     }
@@ -113,10 +125,9 @@ impl Election {
                 () = stop.clone() => break,
                 journal = elected => journal?,
             };
-            let (fence, settled) = (self.fence.subscribe(), self.settled.clone());
+            let fence = Some(self.fence.subscribe());
             let over = futures::future::select(stop.clone(), Box::pin(self.keep())).map(drop).boxed_local();
-            act(journal, Term { over, fence, settled }).await?;
-            self.settled.send_replace(false);
+            act(journal, Term { over, fence }).await?;
         }
         self.resign().await;
         Ok(())
@@ -169,7 +180,7 @@ impl Election {
         }
         self.leases.write(&self.kube, OUR_LEASE, Some(&self.identity), DURATION, self.clock.now()).await?;
         self.seated = true;
-        let settled = *self.settled.borrow();
+        let settled = self.vitals.borrow().fit_to_hand_back;
         self.stock.step(&self.kube, &mut self.leases, settled, self.clock.now()).await
     }
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{oneshot, watch};
 
 use crate::{
-    actors::{Inbox, Input},
+    actors::{Inbox, Input, Vitals},
     api::ids::Region,
     rules::{event::Event, failure::Failure},
     text::plain,
@@ -38,11 +38,11 @@ impl QueueSettings {
     }
 }
 
-pub async fn consume(config: aws_config::SdkConfig, url: String, inbox: Inbox, mut ready: watch::Receiver<bool>) {
+pub async fn consume(config: aws_config::SdkConfig, url: String, inbox: Inbox, mut vitals: watch::Receiver<Vitals>) {
     let patience = TimeoutConfig::builder().operation_timeout(Duration::from_secs((POLL_SECONDS + 10).into())).build();
     let sqs = Client::from_conf(aws_sdk_sqs::config::Builder::from(&config).timeout_config(patience).build());
     // Until the Machines are known, a notice about one of them would pass for another cluster's.
-    while ready.wait_for(|ready| *ready).await.is_ok() {
+    while vitals.wait_for(|vitals| vitals.synced).await.is_ok() {
         if let Err(failure) = take_some(&sqs, &url, &inbox).await {
             tracing::warn!("cannot read the queue: {}", plain(failure));
             tokio::time::sleep(RETRY).await;

@@ -9,6 +9,10 @@ use super::{
     brake::Book,
     health::{Remedy, TemplateRef},
     launcher::Launch,
+    machine::{
+        balancers::Membership,
+        host::{HostClaim, HostRelease},
+    },
     seen::{NodeTrim, PodSeen, Scope, Status},
 };
 use crate::api::{
@@ -95,6 +99,13 @@ pub enum Action {
     },
     /// Put a Machine's labels, annotations and taints on its Node.
     Link(Box<NodeTrim>),
+    /// Put the instance behind its load balancers.
+    Register(Box<Membership>),
+    Deregister(Box<Membership>),
+    /// Write on the Machine how far its dedicated host has got.
+    NoteHost(Box<MachinePatch>),
+    AllocateHost(Box<HostClaim>),
+    ReleaseHost(Box<HostRelease>),
     Fail,
     Cordon,
     ListPods,
@@ -103,6 +114,7 @@ pub enum Action {
         grace_seconds: Option<u32>,
     },
     Drained,
+    ListVolumes,
     Terminate {
         at: Place,
     },
@@ -157,6 +169,7 @@ impl Verb {
             Self::Requeue | Self::Resume | Self::Postpone | Self::Reject | Self::Fail | Self::Drained => None,
             Self::Condemn | Self::Acquit | Self::Hold | Self::Unhold => None,
             Self::Resolve | Self::Launch | Self::Tag | Self::Terminate => Some(Executor::Ec2),
+            Self::Register | Self::Deregister | Self::AllocateHost | Self::ReleaseHost => Some(Executor::Ec2),
             _ => Some(Executor::Cluster),
         }
     }
@@ -169,6 +182,7 @@ impl Verb {
     /// Left out of `audit` and `why` unless asked for.
     pub fn is_routine(self) -> bool {
         self.is_upkeep()
+            || matches!(self, Self::ListVolumes | Self::NoteHost)
             || matches!(
                 self,
                 Self::Review

@@ -136,7 +136,7 @@ impl Errands {
         let rest = match action.verb() {
             // Long enough for a listing to show the tags.
             Verb::Tag if same => doubling(Span::minutes(1), last.times, Span::minutes(10)),
-            Verb::ListPods => doubling(Span(250), last.times, Span::seconds(5)),
+            Verb::ListPods | Verb::ListVolumes => doubling(Span(250), last.times, Span::seconds(5)),
             _ if same => doubling(Span(500), last.times, LONGEST_BACKOFF),
             // While a large set changes, its counts would otherwise be written once for each Machine.
             Verb::SetStatus | Verb::CheckStatus => Span(500),

@@ -196,6 +196,9 @@ pub enum Outcome {
         matching: u32,
     },
     Pods(Vec<PodSeen>),
+    /// The volumes that have yet to leave a Node.
+    Volumes(Vec<String>),
+    Host(crate::api::provider::HostId),
     Evicted {
         refused: Vec<Refusal>,
     },

@@ -61,7 +61,7 @@ impl Own {
                 match &mut self.role {
                     Role::Set(set) => set.finished(&decision, outcome, now),
                     Role::Launcher(launcher) => launcher.finished(&decision, *of, outcome, now),
-                    Role::Machine(machine) => machine.finished(&decision, outcome),
+                    Role::Machine(machine) => machine.finished(&decision, outcome, now),
                     Role::Stateless => {}
                 }
             }

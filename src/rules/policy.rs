@@ -11,6 +11,7 @@ pub struct Policy {
     pub launch_quiet: Span,
     pub launch_window: Span,
     pub visibility_grace: Span,
+    pub volume_detach_timeout: Span,
     pub repair_slots_percent: u32,
     pub repair_settle: Span,
     pub repair_backoff: Span,
@@ -30,6 +31,7 @@ impl Default for Policy {
             launch_window: Span::seconds(1),
             // EC2 promises no bound on how long a new instance stays unlisted; it advises waiting a few minutes.
             visibility_grace: Span::minutes(5),
+            volume_detach_timeout: Span::minutes(2),
             repair_slots_percent: 20,
             // A kubelet that has been cut off reports again within about ten seconds.
             repair_settle: Span::seconds(30),

@@ -91,6 +91,15 @@ pub enum Reason {
     #[display("EC2 has not known the instance for {_0}")]
     InstanceVanished(Span),
 
+    #[display("the instance is running and the providerSpec lists load balancers")]
+    BehindBalancers,
+    #[display("the providerSpec asks for a dedicated host of its own")]
+    HostWanted(Token),
+    #[display("host {_0} was allocated for it")]
+    HostAllocated(crate::api::provider::HostId),
+    #[display("the Machine has failed or asks for another host")]
+    HostUnused,
+
     #[display("the Machine is being deleted")]
     Deleting,
     #[display("held by {stage} hook {}", hooks.iter().format(", "))]
@@ -103,6 +112,10 @@ pub enum Reason {
     EvictionRefused { first: Refusal, others: u32 },
     #[display("pod {first} is shutting down{}", more(*others))]
     PodsTerminating { first: String, others: u32 },
+    #[display("volume {first} is still attached{}", more(*others))]
+    VolumesAttached { first: String, others: u32 },
+    #[display("the Machine is deleted; its node is drained, and its volumes were not seen to detach within {_0}")]
+    DeletedWithVolumes(Span),
     #[display("no pod is left to move")]
     NodeEmpty,
     #[display("the Machine is deleted; its node is drained and no hook holds it")]

@@ -85,6 +85,8 @@ pub struct Status {
     pub error_message: Option<String>,
     pub conditions: Vec<Condition>,
     pub provider_conditions: Vec<Condition>,
+    /// The dedicated host that was allocated for it.
+    pub host: Option<crate::api::provider::HostId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -32,19 +32,15 @@ impl World {
         let (settings, cloud) = (self.settings.clone(), self.ec2.clone());
         let kube = self.cluster.connect(&settings.namespace, Some(name));
         let (announce, standing) = watch::channel(Standing::default());
-        let election = Election::new(kube.clone(), clock, name, &fastrand::u32(..).to_string(), announce);
+        let vitals = watch::Sender::default();
+        let election =
+            Election::new(kube.clone(), clock, name, &fastrand::u32(..).to_string(), announce, vitals.subscribe());
         let act = async move |journal, term: Term<'_>| {
             let start = Start::new(&settings.namespace, settings.rules.clone(), Digest::of(&fastrand::u64(..)));
             let connect = async |inbox| {
                 Ok(Executors::start(kube.fenced(term.fence), Rc::new(cloud.clone()), settings.ec2, inbox))
             };
-            let turns = async {
-                Turns::start(journal, start, clock, connect)
-                    .await?
-                    .reporting(term.settled)
-                    .run(term.over, Default::default())
-                    .await
-            };
+            let turns = async { Turns::start(journal, start, clock, connect).await?.run(term.over, &vitals).await };
             LocalSet::new().run_until(turns).await
         };
         let own = folder.clone();

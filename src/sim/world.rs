@@ -10,7 +10,7 @@ use tokio::{
 
 use super::{Kubelets, SimCloud, SimCluster, Timing, User, play_kubelets};
 use crate::{
-    actors::{Clock, Executors, Turns},
+    actors::{Clock, Executors, Turns, Vitals},
     api::{ids::Digest, time::WallTime},
     journal::{Folder, Journal},
     rules::{event::Start, seen::MachineSeen},
@@ -34,7 +34,7 @@ pub struct World {
 struct Daemon {
     task: JoinHandle<anyhow::Result<()>>,
     stop: oneshot::Sender<()>,
-    ready: watch::Receiver<bool>,
+    vitals: watch::Receiver<Vitals>,
 }
 
 impl std::ops::Deref for World {
@@ -86,14 +86,14 @@ impl World {
         let mut start = Start::new(&settings.namespace, settings.rules, Digest::of(&self.starts));
         (kube.observing, start.observing) = (self.observing, self.observing);
         let journal = Journal::open(&self.folder).await.expect("the journal opens");
-        let ((stop, stopped), (readiness, ready)) = (oneshot::channel(), watch::channel(false));
+        let ((stop, stopped), (report, vitals)) = (oneshot::channel(), watch::channel(Vitals::default()));
         let daemon = async move {
             let connect = async |inbox| Ok(Executors::start(kube, Rc::new(cloud), settings.ec2, inbox));
-            Turns::start(journal, start, clock, connect).await?.run(async { drop(stopped.await) }, readiness).await
+            Turns::start(journal, start, clock, connect).await?.run(async { drop(stopped.await) }, &report).await
         };
         // All of the daemon's tasks belong to a set of their own, so that they end together as a process's do.
         let task = tokio::task::spawn_local(async { LocalSet::new().run_until(daemon).await });
-        self.daemon = Some(Daemon { task, stop, ready });
+        self.daemon = Some(Daemon { task, stop, vitals });
     }
 
     pub fn is_running(&self) -> bool {
@@ -101,7 +101,7 @@ impl World {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.daemon.as_ref().is_some_and(|daemon| *daemon.ready.borrow())
+        self.daemon.as_ref().is_some_and(|daemon| daemon.vitals.borrow().synced)
     }
 
     /// As SIGTERM does.

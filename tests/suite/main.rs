@@ -2,6 +2,7 @@
 
 mod chaos;
 mod history;
+mod manifests;
 mod real;
 mod simulated;
 mod support;

@@ -39,6 +39,10 @@ pub fn run(args: Args, settings: &Settings, out: &mut dyn Write) -> Result<()> {
     for trouble in &fleet.ec2_trouble {
         writeln!(out, "EC2 cannot be read in {}", crate::text::plain(trouble))?;
     }
+    if !fleet.unclaimed.is_empty() {
+        let ids = crate::text::plain(itertools::join(&fleet.unclaimed, ", "));
+        writeln!(out, "These instances have the cluster's tag and no Machine, and are left alone: {ids}")?;
+    }
     writeln!(out)?;
     let sets = fleet.sets.iter().map(|set| {
         vec![

@@ -285,6 +285,11 @@ impl Facts {
         }
     }
 
+    /// Instances with the cluster's tag and no Machine. They may be anyone's, so they are reported and never touched.
+    pub fn unclaimed(&self) -> impl Iterator<Item = &InstanceSeen> {
+        self.instances.values().map(|instance| &**instance).filter(|instance| !self.is_spoken_for(instance))
+    }
+
     /// Whether a Machine or an open launch has a stake in this instance.
     pub fn is_spoken_for(&self, instance: &InstanceSeen) -> bool {
         self.index.claimants.get(&instance.id).next().is_some()

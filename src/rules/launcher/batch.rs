@@ -58,7 +58,7 @@ fn is_ready(machine: &MachineFacts, facts: &Facts) -> bool {
     let seen = &machine.seen;
     let looked = facts.scope_of(seen).and_then(|scope| facts.access.get(&scope));
     seen.finalizer
-        && seen.provider.is_ok()
+        && seen.provider.as_ref().is_ok_and(|spec| !spec.placement.awaits_host())
         && seen.cluster().is_some()
         && looked.is_some_and(|access| access.is_ok() || machine.untouched)
         && facts.instance_of(seen).is_none()

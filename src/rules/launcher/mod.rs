@@ -45,6 +45,9 @@ pub struct Resolved {
     pub subnet: Option<String>,
     pub security_groups: Vec<String>,
     pub user_data: Option<Digest>,
+    /// In a Wavelength Zone, the public address is the carrier's.
+    pub carrier: bool,
+    pub ip_family: crate::api::provider::IpFamily,
 }
 
 impl Launch {

@@ -1,8 +1,9 @@
 //! A Machine with a deletionTimestamp: drain, terminate, wait for `terminated`, delete the Node, release.
 
 use super::{
-    drain,
+    balancers, drain, host,
     locate::{View, Whereabouts},
+    volumes,
 };
 use crate::{
     api::machine::Hook,
@@ -29,6 +30,7 @@ pub fn decide(view: &View, plan: &mut Plan) {
     }
 
     let Some(cleared) = drain::decide(view, plan) else { return };
+    let Some(cleared) = volumes::decide(view, cleared, plan) else { return };
     if held(plan, "preTerminate", &hooks.pre_terminate) {
         return;
     }
@@ -39,11 +41,15 @@ pub fn decide(view: &View, plan: &mut Plan) {
         Whereabouts::Present(instance, place) => match instance.state {
             InstanceState::Terminated => Reason::InstanceIs(instance.state),
             InstanceState::ShuttingDown => return plan.wait(Reason::InstanceIs(instance.state)),
+            _ if !balancers::deregister(view, plan) => return,
             _ => return plan.send(Action::Terminate { at: place.clone() }, cleared),
         },
         Whereabouts::Vanished(for_long) => Reason::InstanceVanished(*for_long),
         Whereabouts::Nowhere => Reason::NoInstance,
     };
+    if !(balancers::deregister(view, plan) && host::release(view, gone.clone(), plan)) {
+        return;
+    }
     match view.node {
         Some(node) if !node.deleted => plan.send(Action::DeleteNode, gone),
         _ => plan.send(Action::Release, gone),

@@ -71,6 +71,16 @@ impl<'a> View<'a> {
         }
     }
 
+    /// Where its instance is or would be, if that is known.
+    pub fn place(&self) -> Option<Place> {
+        if let Whereabouts::Present(_, place) = &self.whereabouts {
+            return Some(place.clone());
+        }
+        let scope = self.scopes.first()?.clone();
+        let account = self.account().or_else(|| self.facts.access.get(&scope)?.clone().ok())?;
+        Some(Place { scope, account, zone: Zone::default() })
+    }
+
     /// Other Machines that name the same instance.
     pub fn rivals(&self) -> impl Iterator<Item = &'a MachineSeen> {
         let claimants = self.instance_id.iter().flat_map(|id| self.facts.index.claimants.get(id));

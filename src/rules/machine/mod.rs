@@ -2,12 +2,15 @@
 //!
 //! Its instance is terminated only in `delete`, and so only once the Machine has a deletionTimestamp.
 
+pub mod balancers;
 mod delete;
 mod drain;
+pub mod host;
 mod locate;
 mod provision;
 mod status;
 mod upkeep;
+mod volumes;
 
 use serde::{Deserialize, Serialize};
 
@@ -18,13 +21,16 @@ use super::{
     facts::{Facts, MachineFacts},
     plan::Plan,
     reason::Reason,
-    record::Decision,
+    record::{Decision, LogTime},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Lifecycle {
     failed: Option<Box<Reason>>,
     drain: Drain,
+    balancing: balancers::Balancing,
+    hosting: Box<host::Hosting>,
+    detaching: volumes::Detaching,
 }
 
 impl Lifecycle {
@@ -49,7 +55,11 @@ impl Lifecycle {
         }
         if seen.deleted.is_some() {
             delete::decide(&view, plan);
-        } else if !view.has_failed() {
+        } else if view.has_failed() {
+            host::give_up(&view, plan);
+        } else {
+            host::provide(&view, plan);
+            balancers::register(&view, plan);
             provision::decide(&view, plan);
             upkeep::link(&view, plan);
             upkeep::tag(&view, plan);
@@ -69,12 +79,16 @@ impl Lifecycle {
         }
     }
 
-    pub fn finished(&mut self, decision: &Decision, outcome: &Outcome) {
+    pub fn finished(&mut self, decision: &Decision, outcome: &Outcome, now: LogTime) {
+        self.balancing.learn(&decision.action, outcome);
+        self.hosting.learn(&decision.action, &decision.reason, outcome, now);
+        self.detaching.learn(&decision.action, outcome, now);
         self.drain.learn(&decision.action, outcome);
     }
 
     /// The cluster may have moved on under another controller, so the drain looks again.
     pub fn restarted(&mut self) {
         self.drain = Drain::default();
+        (self.balancing, self.hosting) = Default::default();
     }
 }

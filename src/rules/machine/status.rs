@@ -34,6 +34,7 @@ pub fn publish(view: &View, plan: &mut Plan) {
         let node = view.node.map(|node| NodeRef { name: node.name.clone(), uid: Some(node.uid.clone()) });
         status.node = node.or(status.node);
     }
+    status.host = super::host::id(view.seen);
     set_phase(view, &mut status);
     set_conditions(view, &mut status);
     plan.show_wait(&mut status.conditions);

@@ -54,6 +54,7 @@ fn wanted(view: &View) -> MachinePatch {
         }
     }
     patch.annotations.extend(super::status::instance_state(view).map(|state| (keys::INSTANCE_STATE.into(), state)));
+    patch.annotations.extend(super::balancers::note(view));
     MachinePatch {
         labels: lacking(&patch.labels, &view.seen.labels),
         annotations: lacking(&patch.annotations, &view.seen.annotations),

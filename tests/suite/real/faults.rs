@@ -33,7 +33,10 @@ async fn assert_whole(rig: &Rig, count: u32) {
     let created = creations.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["machine"].to_string());
     let model = rig.ec2.model();
     assert!(model.terminated.iter().all(|id| terminations.contains(id.as_str())), "a termination is off the record");
-    assert!(model.instances.len() <= created.collect::<std::collections::BTreeSet<_>>().len(), "an instance is a duplicate");
+    assert!(
+        model.instances.len() <= created.collect::<std::collections::BTreeSet<_>>().len(),
+        "an instance is a duplicate"
+    );
 }
 
 /// `KILLS=200` makes it longer.
@@ -48,7 +51,10 @@ async fn killed_again_and_again_while_scaling() {
         }
         let daemon = rig.home.spawn(&["run"]);
         if kill % 5 != 4 {
-            until("the daemon leads", 60, async || ask(&daemon, "/readyz").is_some_and(|reply| reply.contains(" 200 "))).await;
+            until("the daemon leads", 60, async || {
+                ask(&daemon, "/readyz").is_some_and(|reply| reply.contains(" 200 "))
+            })
+            .await;
         }
         sleep(Duration::from_millis(dice.u64(..1200))).await;
     }
@@ -79,9 +85,11 @@ async fn an_api_server_restart_and_a_second_process_do_no_harm() {
 async fn on_a_full_disk_nothing_is_done_until_there_is_room() {
     let mut rig = Rig::start().await;
     // A small file system in a mount namespace of its own needs no privilege, and is reached through /proc.
-    let script = r#"mkdir "$0" && mount -t tmpfs -o size=48m none "$0" && echo "mounted /proc/$$/root$0" && exec sleep 900"#;
+    let script =
+        r#"mkdir "$0" && mount -t tmpfs -o size=48m none "$0" && echo "mounted /proc/$$/root$0" && exec sleep 900"#;
     let mut mount = Command::new("unshare");
-    let holder = Process::spawn(mount.args(["-Urm", "sh", "-c", script]).arg(rig.home.path("d")), rig.home.path("mount.log"));
+    let holder =
+        Process::spawn(mount.args(["-Urm", "sh", "-c", script]).arg(rig.home.path("d")), rig.home.path("mount.log"));
     until("a small file system is mounted", 20, async || holder.log().contains("mounted")).await;
     let disk = holder.log().trim().trim_start_matches("mounted ").to_owned();
     rig.home.env.push(("MACHINIST_DATA_DIR", format!("{disk}/data")));

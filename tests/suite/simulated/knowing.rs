@@ -245,6 +245,9 @@ fn an_instance_of_another_cluster_or_of_a_vanished_machine_is_never_touched() {
         until_gone(world, &typo, 10).await;
         world.pass(3600).await;
         assert_eq!(world.ec2.model().live().len(), 2);
+        world.stop().await;
+        let state = machinist::journal::History::open(&world.folder).unwrap().latest().unwrap();
+        assert_eq!(machinist::history::status::fleet(&state).unclaimed, [instance(&machines[1])]);
         assert_eq!(world.kube.list(&Resource::NODES, &[], Some).await.unwrap().len(), 2);
     });
 }

@@ -311,3 +311,16 @@ fn custom_dhcp_domain() {
         });
     }
 }
+
+#[test]
+fn a_launch_in_doubt_that_is_denied_ever_after_does_not_hold_its_machines_for_ever() {
+    story(async |world| {
+        refuse(world, "RunInstances", "InternalError");
+        world.machine_set("workers", 2, json!({}), json!({})).await;
+        world.pass(10).await;
+        refuse(world, "RunInstances", "UnauthorizedOperation");
+        world.scale("workers", 0).await;
+        world.pass(300).await;
+        one_instance_each(world, "workers", 0).await;
+    });
+}

@@ -38,8 +38,8 @@ impl Process {
     }
 
     pub fn has_ended(&mut self) -> bool {
- self.child.try_wait().unwrap().is_some()
-}
+        self.child.try_wait().unwrap().is_some()
+    }
 
     /// Sends SIGTERM and waits.
     pub fn terminate(&mut self) -> ExitStatus {
