@@ -133,7 +133,11 @@ impl Daemon {
         };
         let turns =
             Turns::start((journal, state), Start { observing: *observing, ..start }, Clock::System, connect).await?;
-        turns.run(over.map(|()| drop(io.stop())), &self.vitals).await
+        let over = async {
+            over.await;
+            io.stop();
+        };
+        turns.run(over, &self.vitals).await
     }
 }
 

@@ -32,7 +32,7 @@ async fn with_sdk(family: &str, script: impl AsyncFnOnce(&User, &SimCloud)) {
     let connect = async |inbox| Ok(Executors::start(user.kube.clone(), Rc::new(Aws::default()), settings.ec2, inbox));
     let turns = Turns::start(journal, start, Clock::System, connect).await.unwrap();
     tokio::select! {
-        ended = turns.run(std::future::pending(), tokio::sync::watch::channel(false).0) => panic!("{ended:?}"),
+        ended = turns.run(std::future::pending(), &Default::default()) => panic!("{ended:?}"),
         () = script(&user, &ec2) => {}
     }
 }
