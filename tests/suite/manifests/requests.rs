@@ -31,8 +31,9 @@ async fn with_sdk(family: &str, script: impl AsyncFnOnce(&User, &SimCloud)) {
     let start = Start::new(&settings.namespace, settings.rules, "seed".into());
     let connect = async |inbox| Ok(Executors::start(user.kube.clone(), Rc::new(Aws::default()), settings.ec2, inbox));
     let turns = Turns::start(journal, start, Clock::System, connect).await.unwrap();
+    let vitals = Default::default();
     tokio::select! {
-        ended = turns.run(std::future::pending(), &Default::default()) => panic!("{ended:?}"),
+        ended = turns.run(std::future::pending(), &vitals) => panic!("{ended:?}"),
         () = script(&user, &ec2) => {}
     }
 }
