@@ -61,6 +61,9 @@ impl Request {
                 findings.clear();
             }
             findings.extend(validate::change(kind, &self.old_object, &self.object));
+        } else if self.is_copy() {
+            // A set that is in the cluster must be able to grow, if its spec can run at all.
+            findings.retain(|finding| finding.severity != validate::Severity::Error);
         }
         let (errors, warnings): (Vec<_>, Vec<_>) = findings.into_iter().partition(Finding::refuses);
         let [errors, warnings] = [errors, warnings].map(|findings| findings.iter().map(Finding::to_string).collect());

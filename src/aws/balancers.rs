@@ -74,7 +74,9 @@ impl Job<'_> {
 
     /// What is not there needs no deregistering.
     fn forgive(&self, reply: Reply<()>) -> Reply<()> {
-        let absent = ["LoadBalancerNotFound", "TargetGroupNotFound", "InvalidTarget", "InvalidInstance"];
+        // A name that no balancer can have is a ValidationError.
+        let absent =
+            ["LoadBalancerNotFound", "ValidationError", "TargetGroupNotFound", "InvalidTarget", "InvalidInstance"];
         reply.or_else(|failure| {
             if self.change == Change::Deregister && absent.contains(&&*failure.code) { Ok(()) } else { Err(failure) }
         })

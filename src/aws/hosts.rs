@@ -45,7 +45,9 @@ pub async fn release(release: &HostRelease, session: &Session) -> Reply<()> {
     for query in release.id.iter().cloned().map(HostQuery::Id).chain(by_token) {
         let hosts = match (session.read(session.ec2.hosts(&query)).await, query) {
             (Err(failure), _) if failure.code == "InvalidHostID.NotFound" => Vec::new(),
-            (Err(failure), HostQuery::Matching(_)) if found && failure.class == Class::Denied => Vec::new(),
+            (Err(failure), HostQuery::Matching(_)) if release.id.is_some() && failure.class == Class::Denied => {
+                Vec::new()
+            }
             // The stock controller's role may release a host but not list it.
             (Err(failure), HostQuery::Id(id)) if failure.class == Class::Denied => vec![Host { id, released: false }],
             (hosts, _) => hosts?,

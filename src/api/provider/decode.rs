@@ -102,11 +102,27 @@ fn tidy(value: &Value, example: &Value, path: &str, found: &mut Findings) -> Val
         // In a list, Go reads null as an empty item.
         (Value::Null, Value::Object(_)) => json!({}),
         (Value::Null, _) => json!(""),
+        (Value::String(text), _)
+            if let Some(known) = ignored_unless(path)
+                && !known.contains(&text.as_str()) =>
+        {
+            found.error(path, format!("expected {:?} or {:?}, found {text:?}", known[0], known[1]));
+            Value::Null
+        }
         _ if kind_of(value) == kind_of(example) => value.clone(),
         _ => {
             found.mistyped(path, kind_of(example), value, &shortest(example));
             Value::Null
         }
+    }
+}
+
+/// The fields of which the stock controller ignores any other value.
+fn ignored_unless(path: &str) -> Option<[&'static str; 2]> {
+    match path.rsplit('.').next()?.to_ascii_lowercase().as_str() {
+        "authentication" => Some(["Required", "Optional"]),
+        "confidentialcompute" => Some(["Disabled", "AMDEncryptedVirtualizationNestedPaging"]),
+        _ => None,
     }
 }
 

@@ -29,6 +29,13 @@ enum Content {
 
 /// Each document, or the line and the cause of the first fault.
 pub fn documents(text: &str) -> Result<Vec<Node>, (u32, String)> {
+    // The parser's own limit is met only after that many values have been built.
+    let ends_item = |pair: &[u8]| pair[0] == b'\n' || (pair[0] == b',' && !matches!(pair[1], b'\n' | b'\r'));
+    if text.as_bytes().windows(2).filter(|pair| ends_item(pair)).count() > MOST_VALUES {
+        return Err((1, format!("the file has more than {MOST_VALUES} lines and items")));
+    }
+    let list = json_stream_as_list(text);
+    let text = list.as_deref().unwrap_or(text);
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
             max_nodes: MOST_VALUES,
@@ -41,6 +48,8 @@ pub fn documents(text: &str) -> Result<Vec<Node>, (u32, String)> {
         },
         alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MOST_REPEATED },
         legacy_octal_numbers: true,
+        // An unquoted hash such as 12345e678.
+        non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString,
         emit_comments: false,
         // A snippet would quote the neighbouring lines, which can be a Secret's.
         with_snippet: false,
@@ -49,6 +58,18 @@ pub fn documents(text: &str) -> Result<Vec<Node>, (u32, String)> {
         let line = error.location().map_or(1, |location| location.line() as u32);
         (line, error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
     })
+}
+
+/// JSON objects one after another, as jq prints them, are not YAML. As a list they are, on the same lines.
+fn json_stream_as_list(text: &str) -> Option<String> {
+    let (mut stream, mut parts, mut start) =
+        (serde_json::Deserializer::from_str(text).into_iter::<de::IgnoredAny>(), Vec::new(), 0);
+    while let Some(value) = stream.next().filter(|_| text.trim_start().starts_with('{')) {
+        value.ok()?;
+        parts.push(&text[start..stream.byte_offset()]);
+        start = stream.byte_offset();
+    }
+    (parts.len() > 1).then(|| format!("[{}]", parts.join(",")))
 }
 
 impl Node {

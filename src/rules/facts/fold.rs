@@ -132,7 +132,13 @@ impl Facts {
             machine.seen.claim().inspect(|id| self.wake_claimants(id, woken));
         }
         self.machines.extend(new.map(|new| (name.clone(), new)));
-        old.and_then(|old| old.seen.claim()).inspect(|id| self.forget_if_done(id));
+        if let Some((id, old)) = old.and_then(|old| Some((old.seen.claim()?, old))) {
+            // No listing will show an instance that lacks the cluster's tag, so none would show that it has gone.
+            let listed = |instance: &InstanceSeen| {
+                old.seen.cluster().is_some_and(|cluster| instance.tags.contains_key(&cluster.tag()))
+            };
+            self.forget_unless(&id, listed);
+        }
         woken.insert(ActorId::Machine(name.clone()));
     }
 
@@ -196,11 +202,15 @@ impl Facts {
 
     /// Keeps the facts as large as the fleet, not as its history.
     fn forget_if_done(&mut self, id: &InstanceId) {
+        self.forget_unless(id, |_| true);
+    }
+
+    fn forget_unless(&mut self, id: &InstanceId, listed: impl Fn(&InstanceSeen) -> bool) {
         if self.index.claimants.get(id).next().is_none() {
             self.absences.remove(id);
         }
         if let Some(instance) = self.instances.get(id)
-            && instance.state.is_ending()
+            && (instance.state.is_ending() || !listed(instance))
             && !self.is_spoken_for(instance)
         {
             self.index.instance(instance, false);

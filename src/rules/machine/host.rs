@@ -91,7 +91,10 @@ fn asked(spec: &ProviderSpec) -> Option<Digest> {
 /// A copy of another Machine brings its annotations along, but not its host. A restored one has a new UID, and an instance.
 fn claim(seen: &MachineSeen) -> Option<HostClaim> {
     let claim: HostClaim = serde_json::from_str(seen.annotations.get(NOTE)?).ok()?;
-    (claim.machine == seen.uid || seen.has_had_instance()).then_some(claim)
+    // A restored Machine has a new uid and its old name. A copy has neither.
+    let restored =
+        seen.has_had_instance() && claim.tags.get(keys::NAME_TAG).is_some_and(|name| name == seen.name.as_str());
+    (claim.machine == seen.uid || restored).then_some(claim)
 }
 
 /// Puts the host that was allocated for a Machine into its spec, where the launcher takes it like any other.
@@ -123,7 +126,8 @@ fn is_busy(plan: &Plan) -> bool {
 pub fn give_up(view: &View, plan: &mut Plan) {
     // A host is paid for by the second, and a Machine that has failed will never use it.
     let terminated = view.instance().is_some_and(|instance| instance.state == InstanceState::Terminated);
-    if (terminated || !view.seen.has_had_instance()) && claim(view.seen).is_some() {
+    let gone = terminated || matches!(view.whereabouts, Whereabouts::Vanished(_));
+    if (gone || !view.seen.has_had_instance()) && claim(view.seen).is_some() {
         release(view, Reason::HostUnused, plan);
     }
 }

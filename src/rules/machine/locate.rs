@@ -159,7 +159,8 @@ impl<'a> View<'a> {
     pub fn watch(&self, plan: &mut Plan) {
         let last = self.last_sighting();
         let over = last.is_some_and(|instance| instance.state == InstanceState::Terminated);
-        if over || (self.has_failed() && self.seen.deleted.is_none()) {
+        // A failed Machine's host is released once its instance has ended.
+        if over || (self.has_failed() && self.seen.deleted.is_none() && super::host::id(self.seen).is_none()) {
             return;
         }
         let silent = self.node.is_some_and(|node| !node.is_ready());

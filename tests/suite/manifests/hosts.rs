@@ -77,6 +77,18 @@ fn a_launch_that_fails_for_good_gives_its_host_back() {
 }
 
 #[test]
+fn the_host_of_an_instance_terminated_outside_is_given_back() {
+    story(async |world| {
+        world.machine_set("licensed", 1, dynamic_host(), json!({})).await;
+        let machine = one_instance_each(world, "licensed", 1).await.remove(0);
+        world.ec2.model().timing.shutting_down = Duration::from_secs(100);
+        world.ec2.shift(&instance(&machine), machinist::rules::seen::InstanceState::ShuttingDown, None);
+        world.pass(200).await;
+        assert_eq!(held(world), 0);
+    });
+}
+
+#[test]
 fn a_machine_that_waits_for_a_host_says_why_and_is_deleted_at_once() {
     story(async |world| {
         world.ec2.model().faults.insert("AllocateHosts", Fault::Refuse("InsufficientHostCapacity"));

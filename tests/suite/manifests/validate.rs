@@ -136,6 +136,11 @@ fn the_rules_between_fields_hold_and_the_controller_stops_only_for_what_cannot_r
         (zoneless, ".placement.availabilityZone", false),
         (json!({"blockDevices": [{"ebs": {}}, {"ebs": {}}]}), ".blockDevices[1].deviceName", false),
         (json!({"cpuOptions": {}}), ".cpuOptions", true),
+        (
+            json!({"metadataServiceOptions": {"authentication": "required"}}),
+            ".metadataServiceOptions.authentication",
+            true,
+        ),
         (json!({"placementGroupPartition": 2}), ".placementGroupPartition", true),
         (volume(json!({"volumeType": "gp2", "throughputMib": 200})), ".blockDevices[0].ebs.throughputMib", true),
         (volume(json!({"volumeType": "gp3", "throughputMib": 2001})), ".blockDevices[0].ebs.throughputMib", true),
@@ -144,6 +149,13 @@ fn the_rules_between_fields_hold_and_the_controller_stops_only_for_what_cannot_r
         let errors: Vec<_> = examine(&spec).1.into_iter().filter(|one| one.refuses()).map(|one| one.path).collect();
         assert_eq!((errors, decode(Some(&spec)).is_ok()), (vec![path.to_owned()], runs));
     }
+}
+
+#[test]
+fn a_stream_of_json_objects_and_an_unquoted_hash_are_read() {
+    let stream = format!("{:#}\n{}\n", objects(WORKERS)[0], objects(&malformed())[0]);
+    assert!(refused(&stream).starts_with(&format!("in.yaml:{}: error", stream.lines().count())));
+    assert_eq!(validate(WORKERS.replace("name: workers", "name: 12345e678"), "in.yaml").0, Some(0));
 }
 
 #[test]
@@ -163,6 +175,7 @@ fn input_past_the_limits_is_refused_under_a_memory_cap() {
         (wide, "too complex"),
         ("[".repeat(100_000), "recursion limit"),
         ("#".repeat(33 << 20), "larger than 32.0 MiB"),
+        (format!("[{}]", "1,".repeat(13 << 20)), "more than 2000000 lines and items"),
         (crowded, "more than 100000 values"),
     ] {
         let output = refused(input);

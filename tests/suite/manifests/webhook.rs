@@ -92,7 +92,10 @@ async fn a_broken_object_can_be_scaled_and_deleted_and_who_asked_is_recorded() {
     let broken = json!({"apiVersion": "machine.openshift.io/v1beta1", "kind": "Machine",
         "metadata": {"name": "broken", "finalizers": ["example.com/hold"]}, "spec": spec});
     rig.create(&Resource::MACHINES, broken).await;
+    rig.machine_set("frowned-on", 1, json!({"cpuOptions": {}}), json!({})).await;
     let (mut daemon, _) = start(&mut rig).await;
+    rig.scale("frowned-on", 2).await;
+    rig.until_running("frowned-on", 2).await;
     let kubectl = |command: &str| rig.cluster.kubectl(&command.split(' ').collect::<Vec<_>>());
     for (command, refusal) in [
         ("scale machineset workers --replicas=9 --dry-run=server", None),
