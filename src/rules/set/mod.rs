@@ -4,12 +4,16 @@
 //! It removes only what a consistent read, made after it saw the new `replicas`, says should go.
 
 mod choose;
+pub mod retired;
+mod size;
 mod status;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use self::size::Unanswered;
+pub use self::size::missing_annotations;
 use super::{
     action::{Action, Verb},
     event::Outcome,
@@ -34,6 +38,7 @@ pub struct Scaler {
     /// Scale-down choices whose delete has not succeeded yet. They stand until the set is edited.
     removing: BTreeMap<MachineName, Reason>,
     review: Option<Review>,
+    unanswered: Option<Box<Unanswered>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -64,6 +69,7 @@ impl Scaler {
             None => self.scale(set, &members, &strays, facts, plan),
         }
         (plan.subject, plan.cause) = (whole, None);
+        size::publish(seen, self.unanswered.as_deref(), facts, plan);
         status::publish(seen, &members, facts, plan);
     }
 
@@ -75,10 +81,21 @@ impl Scaler {
         facts: &Facts,
         plan: &mut Plan,
     ) {
-        plan.cause = Some(set.scaled.0);
+        let pause = facts.pause(Some(&set.seen.name));
+        let (retired, members): (Vec<_>, Vec<_>) =
+            members.iter().copied().partition(|machine| retired::is_listed(&set.seen, &machine.seen));
+        let (members, whole) = (&members[..], plan.subject.clone());
+        for machine in retired.into_iter().filter(|machine| machine.seen.hands_off.is_none()) {
+            let (cause, reason) = facts.autoscaling.choice_of(&machine.seen.name);
+            plan.cause = cause;
+            match &pause {
+                Some(pause) => plan.wait(Reason::Held(pause.clone())),
+                None => about(set, machine, facts, plan).send(Action::Remove, reason),
+            }
+        }
+        (plan.subject, plan.cause) = (whole, Some(set.scaled.0));
         let unseen: Vec<_> = self.creating.iter().filter(|name| !facts.machines.contains_key(name)).collect();
         let (count, replicas) = (members.len() as u32, set.seen.replicas);
-        let pause = facts.pause(Some(&set.seen.name));
         if count > replicas {
             match &pause {
                 Some(pause) => plan.wait(Reason::Held(pause.clone())),
@@ -162,6 +179,11 @@ impl Scaler {
             (&Action::Review { generation, .. }, _, &Outcome::Reviewed { matching }) => {
                 self.review = Some(Review { generation, matching, at: now });
             }
+            (asked @ Action::LookUpType { .. }, ..) => {
+                let earlier = self.unanswered.take().map(|earlier| *earlier);
+                self.unanswered =
+                    outcome.failure().map(|failure| Box::new(Unanswered::after(earlier, asked, failure, now)));
+            }
             _ => {}
         }
     }
@@ -179,9 +201,11 @@ fn grow(set: &SetFacts, members: u32, unseen: &[&MachineName], facts: &Facts, pl
     let mut taken: BTreeSet<_> = unseen.iter().map(|&name| name.clone()).collect();
     let fresh = fresh.filter(|name| !facts.machines.contains_key(name) && taken.insert(name.clone()));
     let lacking = (seen.replicas - members) as usize;
+    let raised = facts.autoscaling.raised(seen, set.scaled.1, plan.now.clock);
+    plan.cause = raised.map(|(decided, _)| decided).or(plan.cause);
     for name in unseen.iter().map(|&name| name.clone()).chain(fresh).take(lacking.min(CREATES_AT_ONCE)) {
         plan.subject.machine = Some(name);
-        let reason = Reason::TooFewMachines { members, replicas: seen.replicas };
+        let reason = raised.map_or(Reason::TooFewMachines { members, replicas: seen.replicas }, |(_, why)| why.clone());
         plan.send(Action::Create { generation: seen.generation }, reason);
     }
 }
