@@ -48,6 +48,13 @@ pub const SCENES: &[Scene] = &[
         play: |world| malformed_spec(world).boxed_local(),
     },
     Scene {
+        name: "wrong-node-built-in",
+        title: "The wrong node, with the built-in autoscaler",
+        setting: "Pods grow a set from 1 to 4, and two of them end. Writes to replicas meet conflicts, and machinist is\n\
+                  killed after it has chosen the nodes and before it has lowered replicas.",
+        play: |world| wrong_node_built_in(world).boxed_local(),
+    },
+    Scene {
         name: "wrong-node",
         title: "The wrong node",
         setting: "An autoscaler marks two machines and lowers replicas. machinist hears of the marks last, and its first\n\
@@ -137,4 +144,29 @@ async fn wrong_node(world: &mut World) -> String {
     world.budget("db", 1).await;
     world.until_running("workers", 3).await;
     nodes[0].as_str().split('.').next().unwrap_or_default().into()
+}
+
+async fn wrong_node_built_in(world: &mut World) -> String {
+    let pool = json!({"pool": "jobs"});
+    let spec = json!({"deletePolicy": "Oldest", "template": {"spec": {"metadata": {"labels": pool}}}});
+    world.machine_set("jobs", 1, json!({}), spec).await;
+    world.machine_autoscaler("jobs", 1, 10).await;
+    world.start_autoscaling(json!({"scaleDown": {"enabled": true}})).await;
+    world.until_running("jobs", 1).await;
+    for job in 0..4 {
+        world.pending_pod(&format!("job-{job}"), "1500m", json!({"nodeSelector": pool})).await;
+    }
+    world.until_running("jobs", 4).await;
+    world.pass(600).await;
+
+    let node = world.node_of_pod("job-2").await.expect("the pod has a node");
+    world.cluster.server().refusals.insert("PATCH machinesets", 409);
+    world.end_pod("job-2").await;
+    world.end_pod("job-3").await;
+    world.pass(607).await;
+    world.crash().await;
+    world.cluster.server().refusals.clear();
+    world.start().await;
+    world.until_running("jobs", 2).await;
+    node.split('.').next().unwrap_or_default().into()
 }
