@@ -57,7 +57,8 @@ async fn pods_take_three_nodes_to_fourteen_and_back_and_the_audit_names_those_th
     }
     until("the fleet is back to three", 120, async || nodes(&rig).await.len() == 3).await;
     assert_eq!(nodes(&rig).await, staying);
-    assert_eq!((rig.ec2.model().instances.len(), rig.ec2.model().terminated.len()), (14, 11));
+    assert_eq!(rig.ec2.model().instances.len(), 14);
+    assert_eq!(rig.ec2.model().terminated.len(), 11);
 
     let went: BTreeSet<_> = placed.into_iter().filter(|node| !staying.contains(node)).collect();
     for action in ["retire", "remove", "terminate"] {
