@@ -46,20 +46,29 @@ async fn main() {
     rig.machine_set("workers", 0, json!({}), json!({})).await;
     tokio::time::sleep(Duration::from_secs(3)).await;
 
-    let running = time(&rig, Resource::MACHINES, count, |raw| raw.status["phase"] == "Running", rig.scale("workers", count)).await;
-    machinist::sim::until("all are named", 1800, async || rig.ec2.model().instances.values().all(|i| i.seen.tags.contains_key("Name"))).await;
+    let running =
+        time(&rig, Resource::MACHINES, count, |raw| raw.status["phase"] == "Running", rig.scale("workers", count))
+            .await;
+    machinist::sim::until("all are named", 1800, async || {
+        rig.ec2.model().instances.values().all(|i| i.seen.tags.contains_key("Name"))
+    })
+    .await;
     let gone = time(&rig, Resource::MACHINES, count, |_| false, rig.scale("workers", 0)).await;
     let (calls, throttled) = {
         let model = rig.ec2.model();
         (f64::from(model.calls.values().sum::<u32>()) / f64::from(count), model.throttled)
     };
-    println!("{count} machines: Running in {running:.1} s, gone in {gone:.1} s, {calls:.2} EC2 calls each, {throttled} throttled");
+    println!(
+        "{count} machines: Running in {running:.1} s, gone in {gone:.1} s, {calls:.2} EC2 calls each, {throttled} throttled"
+    );
 
-    rig.create(&Resource::CHECKS, serde_saphyr::from_str(include_str!("../config/spot-health-check.yaml")).unwrap()).await;
+    rig.create(&Resource::CHECKS, serde_saphyr::from_str(include_str!("../config/spot-health-check.yaml")).unwrap())
+        .await;
     rig.machine_set("spot", NOTICES, json!({"spotMarketOptions": {}}), json!({})).await;
     let nodes: Vec<_> = rig.until_running("spot", NOTICES).await.iter().map(node).collect();
     tokio::time::sleep(Duration::from_secs(3)).await;
-    let notices = join_all(nodes.iter().map(|node| rig.set_condition(node, "Terminating", "True", Clock::System.now())));
+    let notices =
+        join_all(nodes.iter().map(|node| rig.set_condition(node, "Terminating", "True", Clock::System.now())));
     let cordoned = time(&rig, Resource::NODES, NOTICES, |raw| raw.spec["unschedulable"] == true, notices).await;
     println!("{NOTICES} spot notices at once: all cordoned in {cordoned:.2} s");
 }

@@ -42,6 +42,19 @@ impl Actor for ClusterActor {
     }
 }
 
+/// Starts the watches that only the built-in autoscaler needs.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub struct WatchPods;
+
+impl Handler<WatchPods> for ClusterActor {
+    type Result = ();
+
+    fn handle(&mut self, _: WatchPods, _: &mut Context<Self>) {
+        cluster::autoscaling::watch(&self.kube, &self.inbox);
+    }
+}
+
 impl Handler<Order> for ClusterActor {
     type Result = ();
 

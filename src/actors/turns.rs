@@ -69,6 +69,9 @@ impl Turns {
 
         let (inbox, inputs) = Inbox::new();
         let executors = connect(inbox.clone()).await?;
+        if state.facts.policy().autoscale {
+            executors.cluster.do_send(super::cluster::WatchPods);
+        }
         let around = Rc::new(Surroundings { facts: RefCell::new(state.facts), executors, inbox });
         let actors =
             state.actors.into_iter().map(|(id, own)| (id, Decider::new(own, around.clone()).start())).collect();

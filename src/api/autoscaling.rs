@@ -10,6 +10,7 @@ pub const DEFAULT: &str = "default";
 pub const LEASE: &str = "cluster-autoscaler";
 
 /// On a MachineSet: above 0, it belongs to the cluster autoscaler.
+pub const MIN_SIZE: &str = "machine.openshift.io/cluster-api-autoscaler-node-group-min-size";
 pub const MAX_SIZE: &str = "machine.openshift.io/cluster-api-autoscaler-node-group-max-size";
 pub const VCPU: &str = "machine.openshift.io/vCPU";
 pub const MEMORY_MB: &str = "machine.openshift.io/memoryMb";

@@ -20,8 +20,13 @@ pub const HOME_REGION: &str = "machinist.io/region";
 pub const HOME_SECRET: &str = "machinist.io/credentials-secret";
 
 /// Only annotations under these prefixes are recorded. Others can hold anything, secrets included.
-pub const RECORDED_ANNOTATIONS: [&str; 4] =
-    ["machine.openshift.io/", "machinist.io/", "cluster.x-k8s.io/", "host.metal3.io/"];
+pub const RECORDED_ANNOTATIONS: [&str; 5] = [
+    super::autoscaling::CAPACITY_PREFIX,
+    "machine.openshift.io/",
+    "machinist.io/",
+    "cluster.x-k8s.io/",
+    "host.metal3.io/",
+];
 
 /// On a Node: `<namespace>/<name>` of its Machine.
 pub const NODE_MACHINE: &str = "machine.openshift.io/machine";

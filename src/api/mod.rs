@@ -1,5 +1,6 @@
 //! The Machine API as users write it. Knows nothing of the journal, EC2 or a live cluster.
 
+pub mod autoscaling;
 pub mod condition;
 pub mod health_check;
 pub mod ids;

@@ -15,6 +15,7 @@ use crate::{
     },
     rules::{
         action::Action,
+        autoscaler::seen::Observed,
         event::{Event, Outcome},
         failure::{Class, Failure},
         launcher::{Launch, Resolved},
@@ -28,6 +29,11 @@ pub async fn carry_out(order: &Order, sessions: &Sessions, seen: &mut Vec<Input>
         Action::Resolve { scope, spec, .. } => {
             let resolved = Box::pin(resolve(spec, &*sessions.get(scope).await?, sessions)).await?;
             return Ok(Outcome::Resolved(Box::new(resolved)));
+        }
+        Action::LookUpType { scope, name } => {
+            let session = sessions.get(scope).await?;
+            let size = session.read(session.ec2.instance_type(name)).await?;
+            seen.push(Input::Event(Event::Autoscaling(Box::new(Observed::InstanceType(size)))));
         }
         Action::Launch(launch) => {
             let session = sessions.of_account(&launch.scope, &launch.resolved.account).await?;

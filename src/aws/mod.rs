@@ -93,6 +93,7 @@ pub trait Ec2 {
     async fn run(&self, launch: &Launch, user_data: Option<&[u8]>) -> Reply<Vec<InstanceSeen>>;
     async fn terminate(&self, ids: &[InstanceId]) -> Reply<Vec<(InstanceId, InstanceState)>>;
     async fn tag(&self, resource: &str, tags: &Labels) -> Reply<()>;
+    async fn instance_type(&self, name: &str) -> Reply<crate::rules::autoscaler::seen::InstanceType>;
     async fn images(&self, id: Option<&str>, filters: &[Filter]) -> Reply<Vec<Image>>;
     async fn subnets(&self, filters: &[Filter]) -> Reply<Vec<(String, Zone)>>;
     async fn is_wavelength(&self, zone: &Zone) -> Reply<bool>;

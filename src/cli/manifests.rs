@@ -6,10 +6,18 @@ use anyhow::Result;
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use crate::api::{health_check::MachineHealthCheck, machine::Machine, machine_set::MachineSet};
+use crate::api::{
+    autoscaling::{ClusterAutoscaler, MachineAutoscaler},
+    health_check::MachineHealthCheck,
+    machine::Machine,
+    machine_set::MachineSet,
+};
 
 pub fn crds() -> Vec<Value> {
-    [Machine::crd(), MachineSet::crd(), MachineHealthCheck::crd()].iter().map(|crd| json!(crd)).collect()
+    [Machine::crd(), MachineSet::crd(), MachineHealthCheck::crd(), ClusterAutoscaler::crd(), MachineAutoscaler::crd()]
+        .iter()
+        .map(|crd| json!(crd))
+        .collect()
 }
 
 pub fn run() -> Result<()> {

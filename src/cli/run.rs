@@ -29,6 +29,9 @@ pub struct Args {
     /// Only record: write nothing to the cluster or EC2. Safe beside the stock controllers
     #[arg(long)]
     observe: bool,
+    /// Add machines for unschedulable pods and remove empty nodes, as ClusterAutoscaler and MachineAutoscalers say
+    #[arg(long)]
+    autoscale: bool,
 }
 
 pub fn run(args: Args, mut settings: Settings) -> Result<()> {
@@ -40,6 +43,7 @@ pub fn run(args: Args, mut settings: Settings) -> Result<()> {
         std::process::exit(70);
     }));
     settings.listen = args.listen.unwrap_or(settings.listen);
+    settings.rules.autoscale |= args.autoscale;
     System::new().block_on(serve(settings, args.observe))
 }
 

@@ -39,7 +39,8 @@ impl Announcement {
         let (warning, reason) = match (&decision.action, &decision.reason) {
             (Action::Claim(_), Reason::Launched(_)) => (false, "Create"),
             (Action::Terminate { .. }, _) => (false, "Delete"),
-            (Action::Fail, Reason::LaunchRejected(_)) => (true, "FailedCreate"),
+            (Action::Taint, _) => (false, "ScaleDown"),
+            (Action::Fail, Reason::LaunchRejected(_) | Reason::Autoscaling(_)) => (true, "FailedCreate"),
             (Action::Fail, _) => (true, "InstanceLost"),
             (Action::Condemn, _) => (true, "DetectedUnhealthy"),
             (Action::Remove, _) if decision.actor == ActorId::Brake => (false, "MachineDeleted"),
@@ -63,6 +64,7 @@ impl Announcement {
                 Reason::Ec2Unreadable(_) | Reason::WrongAccount { .. } | Reason::ForeignInstance => {
                     (true, "FailedUpdate")
                 }
+                Reason::Autoscaling(_) if kind == "MachineSet" => (true, "FailedUpdate"),
                 Reason::InstanceStopped(_) => (true, "InstanceStopped"),
                 Reason::HookPresent { .. } => (false, "DrainBlocked"),
                 Reason::EvictionRefused { .. } | Reason::ControlPlaneBusy(_) => (false, "DrainRequeued"),

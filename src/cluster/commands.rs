@@ -40,11 +40,11 @@ pub struct Commands {
 }
 
 /// One incarnation of a watched object.
-struct Target<'a> {
-    kube: &'a Kube,
+pub(super) struct Target<'a> {
+    pub kube: &'a Kube,
     watched: &'static Watched,
-    name: &'a str,
-    uid: &'a Uid,
+    pub name: &'a str,
+    pub uid: &'a Uid,
 }
 
 type Done = Result<(), Failure>;
@@ -126,7 +126,7 @@ impl Commands {
             }
             Action::ListVolumes => return self.attachments.leaving(kube, node().name).await.map(Outcome::Volumes),
             Action::DeleteNode => node().delete(seen).await?,
-            other => unreachable!("{} is not the cluster actor's to carry out", other.verb()),
+            _ => Box::pin(super::autoscaling::commands::carry_out(kube, order, seen)).await?,
         }
         Ok(Outcome::Done)
     }
@@ -167,7 +167,7 @@ impl Commands {
 }
 
 impl<'a> Target<'a> {
-    fn new(kube: &'a Kube, watched: &'static Watched, name: Option<&'a str>, uid: &'a Option<Uid>) -> Self {
+    pub fn new(kube: &'a Kube, watched: &'static Watched, name: Option<&'a str>, uid: &'a Option<Uid>) -> Self {
         let (name, uid) = name.zip(uid.as_ref()).expect("a command's subject is in the facts that it was decided on");
         Self { kube, watched, name, uid }
     }
@@ -186,7 +186,7 @@ impl<'a> Target<'a> {
         raw
     }
 
-    async fn get(&self, seen: &mut Vec<Input>) -> Result<Option<Raw>, Failure> {
+    pub async fn get(&self, seen: &mut Vec<Input>) -> Result<Option<Raw>, Failure> {
         Ok(self.report(self.kube.get(&self.watched.resource, self.name).await?, seen))
     }
 
@@ -204,7 +204,7 @@ impl<'a> Target<'a> {
     }
 
     /// For a change to a list, which a merge patch replaces whole. `change` returns None if nothing is left to do.
-    async fn edit(&self, seen: &mut Vec<Input>, change: impl Fn(&Raw) -> Option<Value>) -> Done {
+    pub async fn edit(&self, seen: &mut Vec<Input>, change: impl Fn(&Raw) -> Option<Value>) -> Done {
         let mut tries = 0;
         loop {
             let Some(raw) = self.get(seen).await? else { return Ok(()) };

@@ -1,6 +1,7 @@
 //! Talking to Kubernetes: watches, sightings and writes.
 
 mod announce;
+pub mod autoscaling;
 mod bystander;
 mod client;
 mod commands;

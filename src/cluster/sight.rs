@@ -200,6 +200,7 @@ pub fn set(raw: &Raw) -> SetSeen {
         selector: spec.selector,
         template_labels: spec.template.unwrap_or_default().labels(),
         template: Digest::of_bytes(raw.spec["template"].to_string().as_bytes()),
+        blueprint: super::autoscaling::sight::blueprint(raw),
         status: read("status", &raw.status).unwrap_or_default(),
     }
 }
@@ -221,6 +222,7 @@ pub fn node(raw: &Raw) -> NodeSeen {
         provider_id: text(&raw.spec["providerID"]).map(Into::into),
         internal_ip: addresses.into_iter().find(|address| address.kind == "InternalIP").map(|address| address.address),
         cordoned: raw.spec["unschedulable"] == true,
+        size: super::autoscaling::sight::node_size(raw),
         labels: meta.labels.clone().unwrap_or_default(),
         annotations: annotations.map(|(key, value)| (key.clone(), Digest::of_bytes(value.as_bytes()))).collect(),
         taints: Deserialize::deserialize(&raw.spec["taints"]).unwrap_or_default(),

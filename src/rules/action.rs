@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use strum::{EnumDiscriminants, EnumString, IntoStaticStr, VariantNames};
 
 use super::{
+    autoscaler::{Reported, seen::InstanceType},
     brake::Book,
     health::{Remedy, TemplateRef},
     launcher::Launch,
@@ -46,6 +47,37 @@ pub enum Action {
     /// Delete the subject Machine.
     Remove,
     SetStatus(Box<MachineSetStatus>),
+    LookUpType {
+        scope: Scope,
+        name: String,
+    },
+    /// Write the scale-from-zero annotations.
+    AnnotateSet(InstanceType),
+
+    /// Raise the subject set's `replicas`. `shapes` are the pods that it is a trial for.
+    Scale {
+        from: u32,
+        to: u32,
+        shapes: Vec<Digest>,
+    },
+    /// Tell these pods why no machine is added for them.
+    Decline {
+        shape: Digest,
+        pods: Vec<PodSeen>,
+    },
+    Taint,
+    Untaint,
+    /// Read the tainted Node's pods afresh.
+    Recheck,
+    /// Lower `replicas` by one, and name the subject Machine in the same write.
+    Retire {
+        from: u32,
+    },
+    /// Say on an autoscaling resource what of it has no effect.
+    Report {
+        on: Reported,
+        text: Option<String>,
+    },
 
     /// A health check finds the subject Machine sick.
     Condemn,
@@ -170,6 +202,7 @@ impl Verb {
             Self::Condemn | Self::Acquit | Self::Hold | Self::Unhold => None,
             Self::Resolve | Self::Launch | Self::Tag | Self::Terminate => Some(Executor::Ec2),
             Self::Register | Self::Deregister | Self::AllocateHost | Self::ReleaseHost => Some(Executor::Ec2),
+            Self::LookUpType => Some(Executor::Ec2),
             _ => Some(Executor::Cluster),
         }
     }
@@ -177,6 +210,7 @@ impl Verb {
     /// Upkeep only reports or labels. It holds nothing up, and yields to other commands.
     pub fn is_upkeep(self) -> bool {
         matches!(self, Self::Status | Self::SetStatus | Self::CheckStatus | Self::Annotate | Self::Tag | Self::Link)
+            || matches!(self, Self::LookUpType | Self::AnnotateSet)
     }
 
     /// Left out of `audit` and `why` unless asked for.
@@ -190,6 +224,7 @@ impl Verb {
                     | Self::Ledger
                     | Self::Book
                     | Self::ListPods
+                    | Self::Recheck
                     | Self::AddFinalizer
                     | Self::Postpone
             )

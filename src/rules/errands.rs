@@ -35,6 +35,9 @@ impl Task {
         let subject = &decision.subject;
         let target = match (&decision.action, &decision.actor) {
             (_, ActorId::Machine(_)) => None,
+            (Action::Decline { shape, .. }, _) => Some(shape.to_smolstr()),
+            (Action::Scale { .. }, _) => subject.set.as_ref().map(ToSmolStr::to_smolstr),
+            (Action::Untaint, _) => subject.node.as_ref().map(ToSmolStr::to_smolstr),
             (Action::Resolve { group, .. }, _) => Some(group.to_smolstr()),
             (Action::Launch(launch), _) => Some(launch.token.to_smolstr()),
             (Action::Terminate { .. }, _) => subject.instance.as_ref().map(ToSmolStr::to_smolstr),

@@ -28,6 +28,7 @@ pub enum Event {
     Node(Box<NodeSeen>),
     Check(Box<CheckSeen>),
     Controls(Box<ControlsSeen>),
+    Autoscaling(Box<super::autoscaler::seen::Observed>),
     Gone(Object),
     Infrastructure(Infrastructure),
     /// The open launches kept in the cluster have changed.
@@ -108,7 +109,9 @@ impl Start {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::EnumCount)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::EnumCount, strum::EnumIter,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     Machines,

@@ -4,6 +4,7 @@
 //! demo and replay all call this code.
 
 pub mod action;
+pub mod autoscaler;
 pub mod brake;
 pub mod bystander;
 pub mod errands;

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
+    autoscaler::Autoscaler,
     brake,
     errands::Errands,
     event::Event,
@@ -27,6 +28,7 @@ pub struct Own {
 enum Role {
     Set(Scaler),
     Launcher(Launcher),
+    Autoscaler(Autoscaler),
     Machine(Lifecycle),
     /// All that it knows is in the facts.
     Stateless,
@@ -36,6 +38,7 @@ impl Own {
     pub fn new(actor: ActorId) -> Self {
         let role = match actor {
             ActorId::Set(_) => Role::Set(Scaler::default()),
+            ActorId::Autoscaler => Role::Autoscaler(Autoscaler::default()),
             ActorId::Launcher => Role::Launcher(Launcher::default()),
             ActorId::Machine(_) => Role::Machine(Lifecycle::default()),
             ActorId::Check(_) | ActorId::Brake => Role::Stateless,
@@ -53,13 +56,14 @@ impl Own {
                     Role::Set(set) => set.decided(decision),
                     Role::Launcher(launcher) => launcher.decided(decision, now),
                     Role::Machine(machine) => machine.decided(decision),
-                    Role::Stateless => {}
+                    Role::Autoscaler(_) | Role::Stateless => {}
                 }
             }
             Body::Event(Event::Outcome { of, outcome, .. }) => {
                 let Some(decision) = self.errands.finished(*of, outcome, now) else { return };
                 match &mut self.role {
                     Role::Set(set) => set.finished(&decision, outcome, now),
+                    Role::Autoscaler(autoscaler) => autoscaler.finished(&decision, outcome, now),
                     Role::Launcher(launcher) => launcher.finished(&decision, *of, outcome, now),
                     Role::Machine(machine) => machine.finished(&decision, outcome, now),
                     Role::Stateless => {}
@@ -69,6 +73,7 @@ impl Own {
                 self.errands.restarted();
                 match &mut self.role {
                     Role::Set(set) => *set = Scaler::default(),
+                    Role::Autoscaler(autoscaler) => *autoscaler = Autoscaler::default(),
                     Role::Launcher(launcher) => *launcher = Launcher::default(),
                     Role::Machine(machine) => machine.restarted(),
                     Role::Stateless => {}
@@ -88,6 +93,7 @@ impl Own {
         match (&self.role, &self.actor) {
             (Role::Set(set), ActorId::Set(name)) => set.decide(&facts.sets[name], facts, &mut plan),
             (Role::Machine(machine), ActorId::Machine(name)) => machine.decide(&facts.machines[name], facts, &mut plan),
+            (Role::Autoscaler(autoscaler), _) => autoscaler.decide(facts, &mut plan),
             (Role::Launcher(launcher), _) => launcher.decide(facts, &mut plan),
             (_, ActorId::Check(name)) => health::decide(&facts.checks[name], facts, &mut plan),
             (_, ActorId::Brake) => brake::decide(facts, &mut plan),

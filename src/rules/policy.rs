@@ -18,6 +18,7 @@ pub struct Policy {
     pub repair_backoff_limit: Span,
     pub boot_patience: u32,
     pub act_on_rebalance: bool,
+    pub autoscale: bool,
     /// Zero is off.
     pub drain_deadline: Span,
 }
@@ -39,6 +40,7 @@ impl Default for Policy {
             repair_backoff_limit: Span::minutes(30),
             boot_patience: 4,
             act_on_rebalance: false,
+            autoscale: false,
             drain_deadline: Span::ZERO,
         }
     }

@@ -31,6 +31,8 @@ pub enum Reason {
     TooManyMachines { members: u32, replicas: u32 },
     #[display("{scaling}; {choice}")]
     ScaledDown { scaling: Scaling, choice: Choice },
+    #[display("{_0}")]
+    Autoscaling(Box<super::autoscaler::Motive>),
     #[display("it matches the selector and has no owner")]
     Unowned,
     #[display("it has waited {_0} to launch, and a node's certificate is approved only for a young Machine")]
@@ -160,6 +162,7 @@ impl Reason {
     pub fn code(&self) -> &'static str {
         match self {
             Self::Held(hold) => hold.into(),
+            Self::Autoscaling(motive) => (&**motive).into(),
             _ => self.into(),
         }
     }

@@ -97,6 +97,8 @@ pub enum ActorId {
     Check(CheckName),
     #[display("brake")]
     Brake,
+    #[display("autoscaler")]
+    Autoscaler,
     #[display("launcher")]
     Launcher,
     #[display("machine {_0}")]

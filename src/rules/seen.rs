@@ -143,6 +143,7 @@ pub struct SetSeen {
     pub selector: Selector,
     pub template_labels: Labels,
     pub template: Digest,
+    pub blueprint: super::autoscaler::seen::Blueprint,
     pub status: MachineSetStatus,
 }
 
@@ -155,6 +156,7 @@ pub struct NodeSeen {
     pub provider_id: Option<String>,
     pub internal_ip: Option<String>,
     pub cordoned: bool,
+    pub size: super::autoscaler::seen::NodeSize,
     pub labels: Labels,
     /// By digest: rules only ask whether a value is the wanted one, and other programs keep anything here.
     pub annotations: BTreeMap<String, Digest>,

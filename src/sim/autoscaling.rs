@@ -22,13 +22,18 @@ use crate::{
 impl World {
     /// Restarts the daemon with its autoscaler on, under a ClusterAutoscaler with this spec, and starts a scheduler.
     pub async fn start_autoscaling(&mut self, spec: Value) {
-        self.settings.rules.autoscale = true;
-        self.cluster_autoscaler(spec).await;
-        actix::spawn(schedule(self.kube.acting_as("kube-scheduler")));
+        self.prepare_autoscaling(spec).await;
         if self.is_running() {
             self.stop().await;
         }
         self.start().await;
+    }
+
+    /// For daemons that have yet to start.
+    pub async fn prepare_autoscaling(&mut self, spec: Value) {
+        self.settings.rules.autoscale = true;
+        self.cluster_autoscaler(spec).await;
+        actix::spawn(schedule(self.kube.acting_as("kube-scheduler")));
     }
 }
 

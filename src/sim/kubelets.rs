@@ -125,7 +125,8 @@ impl Kubelets {
 
     /// False if the name is taken.
     async fn register(&self, instance: &InstanceSeen, name: &str, provider_id: &str) -> Result<bool, Failure> {
-        let (now, room) = (self.clock.now().whole_seconds(), json!({"cpu": "2", "memory": "8Gi", "pods": "250"}));
+        let (now, room) =
+            (self.clock.now().whole_seconds(), super::instance_types::node_capacity(&instance.instance_type));
         let node = json!({
             "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name, "topology.kubernetes.io/zone": instance.zone}},
             "spec": {"providerID": provider_id},

@@ -1,7 +1,9 @@
 //! Stand-ins for EC2, a cluster and its kubelets, shared by the demo, the sandbox, the tests and the benchmarks.
 
+mod autoscaling;
 mod cluster;
 mod ec2;
+mod instance_types;
 mod kubelets;
 mod replica;
 mod scenes;

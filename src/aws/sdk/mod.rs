@@ -4,6 +4,7 @@ mod balancers;
 mod config;
 mod identity;
 mod instance;
+mod instance_types;
 mod request;
 
 use std::rc::Rc;
@@ -132,6 +133,10 @@ impl Ec2 for Sdk {
     async fn tag(&self, resource: &str, new: &Labels) -> Reply<()> {
         self.client.create_tags().resources(resource).set_tags(tags(new)).send().await?;
         Ok(())
+    }
+
+    async fn instance_type(&self, name: &str) -> Reply<crate::rules::autoscaler::seen::InstanceType> {
+        instance_types::describe(&self.client, name).await
     }
 
     async fn images(&self, id: Option<&str>, by: &[Filter]) -> Reply<Vec<Image>> {

@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::{
     Autoscaler, Motive,
-    group::{Group, Totals, is_tainted},
+    group::{AVOIDED_FOR, Group, Totals, is_tainted},
     seen::Tuning,
 };
 use crate::{
@@ -107,6 +107,8 @@ pub fn decide(
             plan.cause = Some(one.empty.1);
             let empty_for = Span::seconds(plan.now.clock.since(one.empty.0).0 / 1000);
             plan.send(Action::Taint, Motive::NodeUnneeded(empty_for).into());
+        } else if in_flight(Verb::Taint, one.node) {
+            // The watch has overtaken the outcome, which is what starts the wait.
         } else if !own.rechecked.contains(&one.node.name) {
             let landed = own.tainted.get(&one.node.name).copied().unwrap_or(facts.started_at);
             if plan.reached(landed + TAINT_SETTLES) {
@@ -160,7 +162,9 @@ fn give_up(group: &Group, facts: &Facts, plan: &mut Plan) -> u32 {
         plan.cause = machine.launch_trouble.as_ref().map(|trouble| trouble.decided);
         if set.replicas > min {
             retire(group, reason, plan);
-        } else if machine.seen.status.error_reason.as_deref() == Some(super::NO_CAPACITY) {
+        } else if machine.seen.status.error_reason.as_deref() == Some(super::NO_CAPACITY)
+            || plan.reached(machine.first_seen + AVOIDED_FOR)
+        {
             // The set needs it, so a fresh Machine goes on asking.
             plan.send(Action::Remove, reason);
         }

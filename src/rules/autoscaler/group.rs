@@ -25,9 +25,11 @@ use crate::{
 /// A shortage that outlasts the first few retries is worth going round.
 const SHORTAGE_PATIENCE: Span = Span::seconds(30);
 /// How long a set is passed over after one of its Machines could not be launched.
-const AVOIDED_FOR: Span = Span::minutes(5);
+pub const AVOIDED_FOR: Span = Span::minutes(5);
 /// The kubelet's default. OpenShift's is higher, and a real node's figure replaces this.
 const USUAL_PODS: u64 = 110;
+/// The reasons for which a set waits instead of making its Machines.
+const CANNOT_CREATE: [&str; 3] = ["InvalidSelector", "MachinesMissSelector", "CommandFailed"];
 const STORAGE: &str = "ephemeral-storage";
 
 pub struct Group<'a> {
@@ -71,7 +73,10 @@ impl<'a> Group<'a> {
             group.nodeless += u32::from(node.is_none() && !seen.has_failed());
             let left = Span(tuning.provision_time.0.saturating_sub(Span::from(plan.now.time.since(seen.created)).0));
             let starved = known.starved.get(&seen.name).filter(|_| !seen.has_had_instance());
-            if let Some((node, opened)) = node.and_then(|node| Some((node, known.opened.get(&node.seen.name)?))) {
+            // A startup taint can come after the Node has registered, from its Machine's spec.
+            let started =
+                node.filter(|node| !node.seen.taints.iter().any(|taint| is_startup(taint, &tuning.startup_taints)));
+            if let Some((node, opened)) = started.and_then(|node| Some((node, known.opened.get(&node.seen.name)?))) {
                 group.working.push((machine, node, *opened));
             } else if seen.has_failed() {
                 group.stillborn.extend((!seen.has_had_instance()).then_some(machine));
@@ -79,7 +84,7 @@ impl<'a> Group<'a> {
                 group.trouble = Some("EC2 has no capacity for it".into());
             } else if !plan.reached(plan.now.clock + left) {
                 group.coming += 1;
-            } else if seen.status.node.is_none() {
+            } else if node.is_some() || seen.status.node.is_none() {
                 late = late.max(Some((seen.created, &seen.name)));
             }
         }
@@ -92,7 +97,15 @@ impl<'a> Group<'a> {
         {
             group.trouble = Some(format!("machine {name} has not joined in {}", tuning.provision_time));
         }
-        (group.coming, group.nodeless) = (group.coming + unmade, group.nodeless + unmade);
+        group.nodeless += unmade;
+        match set.status.conditions.iter().find(|condition| {
+            unmade > 0
+                && condition.kind == "Waiting"
+                && condition.reason.as_deref().is_some_and(|code| CANNOT_CREATE.contains(&code))
+        }) {
+            Some(_) => group.trouble = Some("it cannot create Machines".into()),
+            None => group.coming += unmade,
+        }
         group.next = group.next_node(facts);
         Some(group)
     }
@@ -116,7 +129,6 @@ impl<'a> Group<'a> {
         if let Some(size) = known.types.get(wanted) {
             (capacity.millicores, capacity.memory) = (u64::from(size.vcpus) * 1000, size.memory_mib << 20);
             capacity.set(gpu, &size.gpus.to_string());
-            labels.insert(keys::ARCH.into(), size.architecture().into());
         }
         let hints = [
             ("cpu", "cpu"),
@@ -127,7 +139,12 @@ impl<'a> Group<'a> {
         ];
         hints.into_iter().for_each(|(key, name)| hint(key).into_iter().for_each(|text| capacity.set(name, text)));
         let listed = |key| hint(key).into_iter().flat_map(|list| list.split(',')).map(str::trim);
-        labels.extend(listed("labels").filter_map(|pair| pair.split_once('=')).map(|(k, v)| (k.into(), v.into())));
+        // A label that is only promised would make each next node seem to fit where the real ones do not.
+        let promised =
+            listed("labels").filter(|_| live.or(remembered).is_none()).filter_map(|pair| pair.split_once('='));
+        labels.extend(promised.map(|(key, value)| (key.into(), value.into())));
+        // The annotation keeps the architecture of an earlier instance type.
+        labels.extend(known.types.get(wanted).map(|size| (keys::ARCH.into(), size.architecture().into())));
         let mut taints: Vec<_> = listed("taints").filter_map(parse_taint).chain(blueprint.taints.clone()).collect();
 
         let mut room = capacity.clone();
@@ -152,7 +169,7 @@ impl<'a> Group<'a> {
         labels.extend(placed.into_iter().filter_map(|(key, value)| Some((key.into(), value?.into()))));
         labels.extend(blueprint.labels.clone());
         let starting = known.tuning().map_or(&[][..], |tuning| &tuning.startup_taints);
-        taints.retain(|taint| !starting.contains(&taint.key) && !taint.key.starts_with("startup-taint."));
+        taints.retain(|taint| !is_startup(taint, starting));
         let shape = NodeShape { labels, taints, room }.with_daemons(known.read.daemons.as_deref()?);
         (capacity.millicores > 0 && capacity.memory > 0).then_some(NextNode { shape, capacity })
     }
@@ -163,6 +180,10 @@ fn parse_taint(text: &str) -> Option<Taint> {
     let (pair, effect) = text.rsplit_once(':')?;
     let (key, value) = pair.split_once('=').map_or((pair, None), |(key, value)| (key, Some(value.into())));
     Some(Taint { key: key.into(), value, effect: effect.into(), time_added: None })
+}
+
+fn is_startup(taint: &Taint, listed: &[String]) -> bool {
+    listed.contains(&taint.key) || taint.key.starts_with("startup-taint.")
 }
 
 /// Such a taint tells of one node's state, and not of its kind.

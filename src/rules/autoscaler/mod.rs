@@ -33,7 +33,7 @@ use super::{
     plan::Plan,
     record::{Decision, LogTime, Subject},
 };
-use crate::api::{ids::NodeName, time::Span};
+use crate::api::{autoscaling::MIN_SIZE, ids::NodeName, time::Span};
 
 /// The errorReason of a Machine that was failed for lack of capacity.
 pub const NO_CAPACITY: &str = "InsufficientResources";
@@ -102,7 +102,10 @@ pub fn starvation(machine: &MachineFacts, facts: &Facts, plan: &mut Plan) -> Opt
     let known = &facts.autoscaling;
     let (since, failure) = (known.starved.get(&machine.seen.name)?, &machine.launch_trouble.as_ref()?.failure);
     let set = facts.set_owning(machine.seen.owner.as_ref()?)?;
-    let starving = matches!(failure.class, Class::Capacity | Class::Quota) && known.is_autoscaled(set);
+    // The cluster autoscaler removes nothing from a set at its minimum, so a failed Machine would stay there.
+    let min = set.annotations.get(MIN_SIZE).and_then(|min| min.trim().parse().ok()).unwrap_or(0);
+    let cleared_away = known.is_autoscaled(set) && (known.bounds(&set.name).is_some() || set.replicas > min);
+    let starving = matches!(failure.class, Class::Capacity | Class::Quota) && cleared_away;
     (starving && plan.reached(*since + CAPACITY_PATIENCE) && !facts.index.slots.contains_key(&machine.seen.uid))
         .then(|| Motive::NoCapacity { waited: CAPACITY_PATIENCE, failure: failure.clone() })
 }

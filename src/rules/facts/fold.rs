@@ -14,6 +14,7 @@ impl Facts {
             Body::Event(event) => self.fold_event(event, record.seq, record.stamp.clock, woken),
             Body::Decision(decision) => self.fold_decision(decision, record.seq, record.stamp.clock, woken),
         }
+        self.fold_autoscaling(record, woken);
     }
 
     fn fold_event(&mut self, event: &Event, seq: Seq, now: LogTime, woken: &mut Woken) {
@@ -60,6 +61,7 @@ impl Facts {
                 self.access.insert(scope.clone(), account.clone());
                 self.wake_all(woken);
             }
+            Event::Autoscaling(_) => {}
             Event::TaggingDenied(scope) => drop(self.tagging_denied.insert(scope.clone())),
             Event::Instance(seen) => self.put_instance(seen, woken),
             Event::InstanceAbsent { id, account } => {

@@ -51,6 +51,7 @@ pub struct Facts {
     pub launches: BTreeMap<Token, OpenLaunch>,
     pub checks: BTreeMap<CheckName, CheckSeen>,
     pub controls: Option<ControlsSeen>,
+    pub autoscaling: super::autoscaler::Known,
     pub book_version: Option<String>,
     pub book: Book,
     #[serde(skip)]
@@ -177,7 +178,7 @@ impl Facts {
             ActorId::Set(name) => self.sets.contains_key(name),
             ActorId::Machine(name) => self.machines.contains_key(name),
             ActorId::Check(name) => self.checks.contains_key(name),
-            ActorId::Launcher | ActorId::Brake => true,
+            ActorId::Launcher | ActorId::Brake | ActorId::Autoscaler => true,
         }
     }
 

@@ -21,6 +21,7 @@ impl Facts {
             Event::Node(seen) => self.nodes.get(&seen.name).is_none_or(|held| held.seen != **seen),
             Event::Check(seen) => self.checks.get(&seen.name) != Some(seen),
             Event::Controls(seen) => self.controls.as_ref() != Some(seen),
+            Event::Autoscaling(observed) => self.autoscaling.is_news(observed),
             Event::Book { version, .. } => self.book_version != *version,
             Event::Notice { instance, notice } => self.is_new_notice(instance, notice, now),
             Event::Gone(object) => self.uid(object).is_some(),

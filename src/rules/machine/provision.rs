@@ -35,6 +35,8 @@ fn await_launch(view: &View, plan: &mut Plan) {
     plan.cause = Some(trouble.decided);
     if trouble.is_final {
         plan.note(Action::Fail, Reason::LaunchRejected(trouble.failure.clone()));
+    } else if let Some(motive) = crate::rules::autoscaler::starvation(view.machine, view.facts, plan) {
+        plan.note(Action::Fail, motive.into());
     } else {
         plan.wait(Reason::LaunchPostponed(trouble.failure.clone()));
     }

@@ -55,7 +55,11 @@ fn set_phase(view: &View, status: &mut Status) {
         (status.phase, status.error_reason, status.error_message) = (Some(Phase::Deleting), None, None);
     } else if let Some(reason) = &view.own.failed {
         status.phase = Some(Phase::Failed);
-        status.error_reason = matches!(**reason, Reason::LaunchRejected(_)).then(|| "InvalidConfiguration".into());
+        status.error_reason = match **reason {
+            Reason::LaunchRejected(_) => Some("InvalidConfiguration".into()),
+            Reason::Autoscaling(_) => Some(crate::rules::autoscaler::NO_CAPACITY.into()),
+            _ => None,
+        };
         status.error_message = Some(reason.to_string());
     } else {
         let reached = match view.instance() {

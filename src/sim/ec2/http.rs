@@ -152,6 +152,10 @@ async fn answer(ec2: &SimEc2, action: &str, params: &Params) -> Reply<Value> {
             }
             json!({"return": true})
         }
+        "DescribeInstanceTypes" => {
+            let size = ec2.instance_type(&params.text("InstanceType.1")).await?;
+            json!({"instanceTypeSet": [crate::sim::instance_types::described(size)]})
+        }
         "DescribeImages" => {
             let images = ec2.images(params.get("ImageId.1"), &params.filters()).await?.into_iter();
             let images =

@@ -206,6 +206,10 @@ impl Ec2 for SimEc2 {
         self.call("CreateTags", tag).await
     }
 
+    async fn instance_type(&self, name: &str) -> Reply<crate::rules::autoscaler::seen::InstanceType> {
+        self.call("DescribeInstanceTypes", |_| super::instance_types::size(name)).await
+    }
+
     async fn images(&self, id: Option<&str>, filters: &[Filter]) -> Reply<Vec<Image>> {
         let id = id.unwrap_or("ami-0sim");
         let image =

@@ -90,6 +90,8 @@ pub struct Model {
     pub faults: BTreeMap<&'static str, Fault>,
     /// The most instances that can be alive at once.
     pub capacity: Option<usize>,
+    /// Zones with no capacity at all.
+    pub exhausted: Vec<Zone>,
     pub dhcp_domain: Option<String>,
     pub instances: BTreeMap<InstanceId, Instance>,
     pub hosts: BTreeMap<HostId, super::hosts::SimHost>,
@@ -177,7 +179,7 @@ impl Model {
             return Err(error("InvalidHostState", format!("Host {id} has been released.")));
         }
         let count = request.count.min(self.capacity.map_or(usize::MAX, |most| most.saturating_sub(self.live().len())));
-        if count == 0 {
+        if count == 0 || self.exhausted.contains(&request.zone) {
             return Err(error(
                 "InsufficientInstanceCapacity",
                 format!("No {} is left in {}.", request.instance_type, request.zone),

@@ -16,8 +16,8 @@ use machinist::{
 };
 use serde_json::Value;
 
-/// Sets that random users, an autoscaler and partitions have each to themselves.
-pub const SETS: [&str; 3] = ["wild", "scaled", "steady"];
+/// Sets that random users, the cluster autoscaler, partitions and our own autoscaler have each to themselves.
+pub const SETS: [&str; 4] = ["wild", "scaled", "steady", "elastic"];
 
 #[derive(Default)]
 pub struct Seen {
@@ -28,6 +28,8 @@ pub struct Seen {
     pub guarded: BTreeSet<InstanceId>,
     /// Machines of the steady set that were deleted while they had a Node.
     pub steady_lost: usize,
+    /// The node of each pod.
+    pods: BTreeMap<String, Value>,
     broken: Vec<String>,
 }
 
@@ -58,6 +60,10 @@ impl Seen {
             if set == "scaled" && !marked {
                 self.broken.push(format!("{name} was removed, and nobody had named it"));
             }
+            let node = &machine.status["nodeRef"]["name"];
+            if set == "elastic" && node.is_string() && self.pods.values().any(|bound| bound == node) {
+                self.broken.push(format!("{name} was retired while it ran a pod"));
+            }
             self.steady_lost += usize::from(set == "steady" && machine.status["nodeRef"].is_object());
         }
     }
@@ -80,6 +86,19 @@ impl Checker {
                 }
             }
         });
+        let (seen, pods) = (checker.seen.clone(), watcher(world.kube.api(&Resource::PODS), watcher::Config::default()));
+        tokio::task::spawn_local(pods.for_each(move |event| {
+            let pods = &mut seen.borrow_mut().pods;
+            match event {
+                Ok(watcher::Event::Init) => pods.clear(),
+                Ok(watcher::Event::Apply(pod) | watcher::Event::InitApply(pod)) => {
+                    pods.insert(pod.name().into(), pod.spec["nodeName"].clone());
+                }
+                Ok(watcher::Event::Delete(pod)) => drop(pods.remove(pod.name())),
+                _ => {}
+            }
+            std::future::ready(())
+        }));
         let (seen, ec2, mut changes) = (checker.seen.clone(), world.ec2.clone(), world.ec2.changes());
         tokio::task::spawn_local(async move {
             while let Some(instance) = changes.recv().await {

@@ -34,6 +34,15 @@ impl<'a> Mischief<'a> {
         for (set, count) in [("wild", 3), ("scaled", 3), ("steady", STEADY)] {
             world.machine_set(set, count, json!({}), json!({})).await;
         }
+        world
+            .machine_set(
+                "elastic",
+                0,
+                json!({}),
+                json!({"template": {"spec": {"metadata": {"labels": {"pool": "elastic"}}}}}),
+            )
+            .await;
+        world.machine_autoscaler("elastic", 0, 4).await;
         world.until_running("steady", STEADY).await;
         for set in ["wild", "steady"] {
             world.health_check(set, json!({"unhealthyConditions": quick, "nodeStartupTimeout": "5m"})).await;
@@ -81,7 +90,14 @@ impl<'a> Mischief<'a> {
 
     async fn user(&mut self) {
         let world = self.world;
-        match self.dice.u8(..10) {
+        match self.dice.u8(..13) {
+            10.. => {
+                let pod = format!("job-{}", self.dice.u8(..3));
+                match world.kube.get(&Resource::PODS.within(&world.kube.namespace), &pod).await.unwrap() {
+                    Some(_) => world.end_pod(&pod).await,
+                    None => world.pending_pod(&pod, "1500m", json!({"nodeSelector": {"pool": "elastic"}})).await,
+                }
+            }
             0..3 => world.scale("wild", self.dice.u32(..8)).await,
             3..5 => self.autoscale().await,
             deed => {
@@ -146,6 +162,7 @@ impl<'a> Mischief<'a> {
             "DELETE machines",
             "PATCH configmaps",
             "PATCH nodes",
+            "PATCH machinesets",
             "GET machines",
         ]);
         let seconds = Duration::from_secs(self.dice.u64(1..90));
@@ -167,7 +184,7 @@ impl<'a> Mischief<'a> {
                     .cluster
                     .server()
                     .watch_lag
-                    .insert(self.pick(&["machines", "machines", "machinesets", "nodes"]), seconds),
+                    .insert(self.pick(&["machines", "machines", "machinesets", "nodes", "pods"]), seconds),
             ),
             7 => world.cluster.server().break_watches(),
             8 => drop(world.cluster.server().severed.insert(self.pick(&["a", "b"]))),

@@ -23,6 +23,8 @@ const STEPS: usize = 60;
 fn play(seed: u64) -> Vec<String> {
     let temporary = tempfile::tempdir().unwrap();
     let terminated = World::simulate(&Folder::new(temporary.path().join("unused")), DAWN, async |world| {
+        let prompt = serde_json::json!({"unneededTime": "5s", "delayAfterAdd": "5s", "delayAfterFailure": "5s"});
+        world.prepare_autoscaling(serde_json::json!({"scaleDown": prompt})).await;
         let checker = Checker::start(world);
         let mut mischief = Mischief::prepare(world, &checker, seed).await;
         for _ in 0..STEPS {

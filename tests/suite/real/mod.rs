@@ -1,5 +1,6 @@
 //! The built binary, against a real API server and through the real AWS SDK.
 
+mod autoscaling;
 mod commands;
 mod daemon;
 mod faults;

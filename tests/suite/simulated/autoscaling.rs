@@ -374,3 +374,51 @@ fn pod_churn_on_busy_nodes_records_and_writes_nothing() {
     });
     assert_eq!(told.0.iter().find(|record| record.stamp.time > quiet_from), None);
 }
+
+#[test]
+fn a_label_that_is_promised_and_never_comes_costs_one_machine() {
+    story(async |world| {
+        workers(world, json!({})).await;
+        annotate(world, &Resource::SETS, "workers", json!({format!("{CAPACITY_PREFIX}labels"): "pool=x"})).await;
+        pods(world, 0..1, "1", json!({"nodeSelector": {"pool": "x"}})).await;
+        world.pass(540).await;
+        assert_eq!(world.ec2.model().instances.len(), 1);
+    });
+}
+
+#[test]
+fn nodes_that_join_and_never_open_do_not_bring_more() {
+    story(async |world| {
+        group(world, "workers", json!({}), json!({"taints": [{"key": "warming", "effect": "NoSchedule"}]})).await;
+        world.start_autoscaling(json!({"startupTaints": ["warming"]})).await;
+        pods(world, 0..1, "1", json!({"schedulerName": "none"})).await;
+        let refused =
+            json!({"status": {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}});
+        world.patch(&Resource::PODS.within(&world.kube.namespace), "app-0/status", refused).await;
+        world.pass(3600).await;
+        assert_eq!(world.ec2.model().instances.len(), 1);
+    });
+}
+
+#[test]
+fn a_set_that_cannot_create_machines_gives_way_to_another() {
+    story(async |world| {
+        world.machine_set("broken", 0, json!({}), json!({"selector": {"matchLabels": {"other": "x"}}})).await;
+        world.machine_autoscaler("broken", 0, 10).await;
+        workers(world, json!({})).await;
+        pods(world, 0..1, "1", json!({})).await;
+        placed(world, "app-0").await;
+    });
+}
+
+#[test]
+fn a_set_at_the_cluster_autoscalers_minimum_keeps_asking_for_capacity() {
+    story(async |world| {
+        world.ec2.model().capacity = Some(0);
+        world.machine_set("workers", 1, json!({}), json!({})).await;
+        annotate(world, &Resource::SETS, "workers", json!({MIN_SIZE: "1", MAX_SIZE: "5"})).await;
+        world.pass(600).await;
+        world.ec2.model().capacity = None;
+        one_instance_each(world, "workers", 1).await;
+    });
+}

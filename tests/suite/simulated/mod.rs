@@ -1,5 +1,6 @@
 //! The real actors, rules and journal on the simulated cluster and EC2.
 
+mod autoscaling;
 mod brake;
 mod deleting;
 mod health;

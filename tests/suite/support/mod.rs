@@ -2,6 +2,7 @@
 
 mod process;
 mod rig;
+mod scheduler;
 mod servers;
 mod story;
 
