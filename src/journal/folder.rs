@@ -157,11 +157,18 @@ impl Folder {
         if is_disk_full(&cause) {
             return cause;
         }
-        anyhow!(
-            "the journal in {self} is damaged: {cause:#}. Nothing was changed. \
-             The fleet does not depend on it: to carry on, move the folder aside and start again"
-        )
+        Damaged { folder: self.clone(), cause }.into()
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the journal in {folder} is damaged: {cause:#}. Nothing was changed. The fleet does not depend on it: to carry on, \
+     save what can be read with `machinist export --salvage FILE`, move the folder aside and start again"
+)]
+pub(super) struct Damaged {
+    folder: Folder,
+    pub cause: anyhow::Error,
 }
 
 pub(super) fn is_disk_full(error: &anyhow::Error) -> bool {

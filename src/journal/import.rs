@@ -26,6 +26,8 @@ use crate::{
 /// The header holds the whole fleet's state; at 100,000 machines that is about half of this.
 const LONGEST_LINE: u64 = 1 << 30;
 
+const ZSTD_MAGIC: [u8; 4] = zstd::zstd_safe::MAGICNUMBER.to_le_bytes();
+
 type Visit<'a> = &'a mut dyn FnMut(Record, Link) -> Result<()>;
 
 /// One export, or several of which each goes on from the one before.
@@ -66,7 +68,7 @@ impl Exports {
     pub fn chain(files: Vec<(String, PathBuf)>, scratch: Option<Rc<TempDir>>) -> Result<Self> {
         let (mut opened, mut beginning) = (Vec::new(), None);
         for (name, path) in files {
-            let header = header(&name, &path).with_context(|| format!("cannot read the export {name}"))?;
+            let header = header(&path).with_context(|| format!("cannot read the export {name}"))?;
             let (after, digest) = (header.after, header.digest());
             if beginning.is_none() {
                 let lone = || format!("{name} goes on from another file; give --from the archive that holds it");
@@ -76,6 +78,13 @@ impl Exports {
         }
         let (start, state) = beginning.context("there is no export to read")?;
         Ok(Self { start, state, files: opened, _scratch: scratch })
+    }
+
+    /// Checks one file by itself. Returns the link that it goes on from, and its last.
+    pub fn check(name: &str, path: &Path) -> Result<(Link, Link)> {
+        let header = header(path).with_context(|| name.to_owned())?;
+        let file = ExportFile { name: name.into(), path: path.into(), after: header.after, header: header.digest() };
+        Ok((file.after, file.scan(&mut |_, _| Ok(()))?))
     }
 
     /// A file that is read is checked to its end, where its header's seal is.
@@ -92,12 +101,12 @@ impl Exports {
     }
 }
 
-fn header(name: &str, path: &Path) -> Result<Header> {
+fn header(path: &Path) -> Result<Header> {
     #[derive(Deserialize)]
     struct Version {
         machinist_export: u32,
     }
-    let (_, first) = lines(name, path)?.next().context("it is empty")??;
+    let (_, first) = lines(path)?.next().context("it is empty")??;
     let version: Version = serde_json::from_str(&first).ok().context("it does not start with an export's header")?;
     let format = version.machinist_export;
     ensure!(format <= FORMAT, "it has format {format}, and this machinist reads up to format {FORMAT}");
@@ -106,7 +115,7 @@ fn header(name: &str, path: &Path) -> Result<Header> {
 
 impl ExportFile {
     fn scan(&self, visit: Visit) -> Result<Link> {
-        let (mut at, mut lines) = (self.after, lines(&self.name, &self.path)?.skip(1));
+        let (mut at, mut lines) = (self.after, lines(&self.path)?.skip(1));
         while let Some((number, text)) = lines.next().transpose().with_context(|| self.name.clone())? {
             let here = || format!("{}, line {number}", self.name);
             match (serde_json::from_str(&text), || serde_json::from_str::<Trailer>(&text)) {
@@ -148,10 +157,14 @@ fn verified(Line { seq, turn, time, clock, event, decision, hash }: Line, before
 }
 
 /// The lines that are not blank, with their numbers.
-fn lines(name: &str, path: &Path) -> Result<impl Iterator<Item = Result<(usize, String)>> + use<>> {
-    let file = File::open(path)?;
-    let bytes: Box<dyn Read> =
-        if name.ends_with(".zst") { Box::new(zstd::Decoder::new(file)?) } else { Box::new(file) };
+fn lines(path: &Path) -> Result<impl Iterator<Item = Result<(usize, String)>> + use<>> {
+    // Standard input has no name to tell by.
+    let mut file = BufReader::new(File::open(path)?);
+    let bytes: Box<dyn Read> = if file.fill_buf()?.starts_with(&ZSTD_MAGIC) {
+        Box::new(zstd::Decoder::with_buffer(file)?)
+    } else {
+        Box::new(file)
+    };
     let mut reader = BufReader::with_capacity(1 << 16, crate::text::decoded(bytes));
     let all = (1..).map_while(move |number| {
         let mut line = String::new();

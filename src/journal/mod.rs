@@ -7,6 +7,7 @@ mod import;
 mod index;
 mod reader;
 mod retention;
+mod salvage;
 mod socket;
 mod store;
 mod writer;
@@ -19,6 +20,7 @@ pub use self::{
     index::{Key, Period, Sieve, names, short_name},
     reader::History,
     retention::{Retention, Trimmed},
+    salvage::Salvage,
     socket::Hangup,
     store::{Store, Write},
     writer::Journal,

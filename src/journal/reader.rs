@@ -36,7 +36,8 @@ enum Origin {
         source: Box<dyn Source>,
         start: Link,
         end: Link,
-        _copy: Option<Replica>,
+        /// None if a running daemon has the store.
+        copy: Option<Replica>,
     },
     Exports(Box<Exports>),
 }
@@ -79,7 +80,17 @@ impl History {
 
     fn journal(mut source: Box<dyn Source>, copy: Option<Replica>) -> Result<Self> {
         let (start, end) = source.ends()?;
-        Ok(Self { origin: Origin::Journal { start, end, source, _copy: copy }, progress: None })
+        Ok(Self { origin: Origin::Journal { start, end, source, copy }, progress: None })
+    }
+
+    pub(super) fn of_copy(copy: Replica, start: Link, end: Link) -> Self {
+        let source = Box::new(copy.store.clone());
+        Self { origin: Origin::Journal { start, end, source, copy: Some(copy) }, progress: None }
+    }
+
+    /// Whether a running daemon answers, so that the end of this history is the present.
+    pub fn is_live(&self) -> bool {
+        matches!(self.origin, Origin::Journal { copy: None, .. })
     }
 
     /// `report` is told how many more records have been read.

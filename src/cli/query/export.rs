@@ -1,7 +1,8 @@
 //! `machinist export`
 
 use std::{
-    io::{BufWriter, Write},
+    fs::File,
+    io::{BufWriter, Seek, Write},
     path::{Path, PathBuf},
 };
 
@@ -12,14 +13,18 @@ use super::{
     source::{Source, Times},
 };
 use crate::{
-    journal::{History, Period, export},
+    journal::{History, Period, Salvage, export},
     settings::Settings,
+    text::plain,
 };
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Where to write; - is standard output. A name that ends in .zst is compressed
     file: PathBuf,
+    /// From a damaged data folder, save every record up to the first damage. The folder is not changed
+    #[arg(long, conflicts_with = "from")]
+    salvage: bool,
     #[command(flatten)]
     times: Times,
     #[command(flatten)]
@@ -28,27 +33,65 @@ pub struct Args {
 
 pub fn run(args: Args, settings: &Settings, out: &mut dyn Write) -> Result<()> {
     let period = args.times.period()?;
-    let mut history = only(args.source.open_with_progress(settings, period)?.journals, period)?;
+    let mut history = match args.salvage {
+        true => salvage(settings)?,
+        false => only(args.source.open_with_progress(settings, period)?.journals, period)?,
+    };
     if args.file == Path::new("-") {
         return export(&mut history, period, out).map(drop);
     }
-    // An export that fails must not take an earlier one with it.
     let cannot = || format!("cannot write {}", args.file.display());
     let path = std::path::absolute(&args.file)?;
-    let mut draft =
-        BufWriter::new(tempfile::NamedTempFile::new_in(path.parent().with_context(cannot)?).with_context(cannot)?);
-    let records = if path.extension().is_some_and(|extension| extension == "zst") {
-        let mut compressed = zstd::Encoder::new(&mut draft, 9)?;
-        let records = export(&mut history, period, &mut compressed)?;
-        compressed.finish().with_context(cannot)?;
-        records
-    } else {
-        export(&mut history, period, &mut draft)?
+    let mut fill = |file: &File| {
+        let mut file = BufWriter::new(file);
+        let records = if path.extension().is_some_and(|extension| extension == "zst") {
+            let mut compressed = zstd::Encoder::new(&mut file, 9)?;
+            let records = export(&mut history, period, &mut compressed)?;
+            compressed.finish().with_context(cannot)?;
+            records
+        } else {
+            export(&mut history, period, &mut file)?
+        };
+        file.flush().with_context(cannot)?;
+        anyhow::Ok(format!("Wrote {records} records to {}.", args.file.display()))
     };
-    let draft = draft.into_inner().with_context(cannot)?;
-    draft.as_file().sync_all().with_context(cannot)?;
-    draft.persist(&path).with_context(cannot)?;
-    Ok(writeln!(out, "Wrote {records} records to {}.", args.file.display())?)
+    // An export that fails must not take an earlier one with it, so a file is drafted first.
+    if path.symlink_metadata().ok().is_none_or(|target| target.is_file()) {
+        let draft = tempfile::NamedTempFile::new_in(path.parent().with_context(cannot)?).with_context(cannot)?;
+        let summary = fill(draft.as_file())?;
+        draft.as_file().sync_all().with_context(cannot)?;
+        draft.persist(&path).with_context(cannot)?;
+        return Ok(writeln!(out, "{summary}")?);
+    }
+    // A rename would destroy a link, a pipe or a device.
+    let summary = if path.is_file() {
+        let mut draft = tempfile::tempfile()?;
+        let summary = fill(&draft)?;
+        draft.rewind()?;
+        File::create(&path).and_then(|mut linked| std::io::copy(&mut draft, &mut linked)).with_context(cannot)?;
+        summary
+    } else {
+        fill(&File::create(&path).with_context(cannot)?)?
+    };
+    // The target may be standard output by another name.
+    eprintln!("{summary}");
+    Ok(())
+}
+
+fn salvage(settings: &Settings) -> Result<History> {
+    let Salvage { mut history, damage } = Salvage::of(&Source::folder(settings))?;
+    let last = history.end().unwrap_or_default().seq;
+    let mut time = None;
+    history.scan(history.start(), |record, _| {
+        time = Some(record.stamp.time);
+        Ok(())
+    })?;
+    let time = time.map(|time| format!(", {}", local(time))).unwrap_or_default();
+    match damage {
+        Some(cause) => eprintln!("The salvage stops after record {last}{time}: {}.", plain(format!("{cause:#}"))),
+        None => eprintln!("No record is damaged. The last is {last}{time}."),
+    }
+    Ok(history)
 }
 
 /// An export is one hash chain, so it cannot hold two journals.

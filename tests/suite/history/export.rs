@@ -55,3 +55,58 @@ fn an_edited_cut_or_reordered_record_is_named() {
     fs::write(home.path("windows.jsonl"), format!("\u{feff}{}\r\n\r\n", lines.join("\r\n"))).unwrap();
     assert_eq!(home.run(&["replay", "--from", "windows.jsonl"]), home.run(&["replay"]));
 }
+
+#[test]
+fn an_export_goes_through_a_link_or_a_pipe_and_leaves_it_in_place() {
+    use std::os::unix::fs::{FileTypeExt, symlink};
+    let (home, _) = morning();
+    let (whole, kind) = (home.run(&["export", "-"]), |name| fs::symlink_metadata(home.path(name)).unwrap().file_type());
+    symlink("kept.jsonl", home.path("link")).unwrap();
+    fs::write(home.path("cut.jsonl"), &whole[..whole.len() / 2]).unwrap();
+    home.run(&["export", "link"]);
+    home.run(&["export", "link", "--from", "kept.jsonl"]);
+    home.refuse(&["export", "link", "--from", "cut.jsonl"]);
+    assert!(kind("link").is_symlink() && fs::read_to_string(home.path("kept.jsonl")).unwrap() == whole);
+
+    let pipe = home.path("pipe");
+    assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    let reader = std::thread::spawn(|| fs::read_to_string(pipe).unwrap());
+    home.run(&["export", "pipe"]);
+    assert!(kind("pipe").is_fifo() && reader.join().unwrap() == whole);
+}
+
+#[test]
+fn a_compressed_export_is_read_from_standard_input() {
+    let (home, _) = morning();
+    home.run(&["export", "all.jsonl.zst"]);
+    let file = fs::File::open(home.path("all.jsonl.zst")).unwrap();
+    let output = home.command(&["replay", "--from", "-"]).stdin(file).output().unwrap();
+    assert_eq!(String::from_utf8(output.stdout).unwrap(), home.run(&["replay"]));
+}
+
+#[test]
+fn a_damaged_folder_is_salvaged_up_to_the_damage() {
+    let (home, _) = morning();
+    let whole = home.run(&["export", "-"]);
+    fs::write(home.path("data/FORMAT"), "").unwrap();
+    assert!(home.run(&["export", "--salvage", "-"]) == whole);
+    fs::write(home.path("data/FORMAT"), "1").unwrap();
+
+    let path = home.path("data/sled/db");
+    let mut db = fs::read(&path).unwrap();
+    let middle = db.iter().rposition(|byte| *byte != 0).unwrap() / 2;
+    db[middle..middle + 64].fill(0x55);
+    fs::write(&path, &db).unwrap();
+    assert_says(&home.refuse(&["audit"]), &["is damaged", "export --salvage FILE"]);
+    let said = complaints(&home, &["export", "--salvage", "saved.jsonl"]);
+    let saved = fs::read_to_string(home.path("saved.jsonl")).unwrap();
+    let records = saved.lines().count() - 2;
+    assert!(records > 0 && records < whole.lines().count() - 2, "{records}");
+    assert!(saved.lines().take(records + 1).eq(whole.lines().take(records + 1)));
+    assert_says(&said, &[&format!("stops after record #{records}, 2026-03-02")]);
+    assert_says(&home.run(&["replay", "--from", "saved.jsonl"]), &["are reproduced"]);
+    assert!(fs::read(&path).unwrap() == db, "the store was changed");
+
+    fs::write(&path, "").unwrap();
+    assert_says(&home.refuse(&["export", "--salvage", "none.jsonl"]), &["no record in"]);
+}

@@ -83,6 +83,13 @@ fn rewritten(home: &Home, mut edit: impl FnMut(Record) -> Vec<Record>) -> Home {
     copy
 }
 
+/// What a command that must succeed says on standard error.
+fn complaints(home: &Home, words: &[&str]) -> String {
+    let output = home.command(words).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stderr).unwrap()
+}
+
 fn json_lines(text: &str) -> Vec<serde_json::Value> {
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
