@@ -30,12 +30,21 @@ impl Account<'_> {
         Some(format!("was terminated outside machinist{reason}"))
     }
 
+    fn has_ended(&self) -> bool {
+        self.terminated.is_some() || self.instance.is_some_and(|instance| instance.state.is_ending())
+    }
+
+    /// Whether the answer is in the past tense, and so stays true after the record ends.
+    pub fn is_finished(&self, subject: &Subject) -> bool {
+        self.has_ended() || if subject.machine.is_some() { self.gone } else { self.node_gone }
+    }
+
     fn fate(&self) -> String {
-        let ended = self.terminated.is_some() || self.instance.is_some_and(|instance| instance.state.is_ending());
         let waiting = self.waits.values().next().filter(|_| !self.gone);
         match (self.terminated_outside(), self.deletion.as_ref().map(|deletion| self.cause(deletion))) {
             (Some(outside), _) => outside,
-            (_, Some(cause)) if ended => format!("was terminated {cause}"),
+            (_, Some(cause)) if matches!(self.deletion, Some(Deletion::BetweenJournals(_))) => format!("went {cause}"),
+            (_, Some(cause)) if self.has_ended() => format!("was terminated {cause}"),
             (_, Some(cause)) if self.gone => format!("was deleted {cause}"),
             (_, Some(cause)) => {
                 let waiting = waiting.map(|reason| format!(", and is waiting: {reason}")).unwrap_or_default();
@@ -48,8 +57,9 @@ impl Account<'_> {
     fn cause(&self, deletion: &Deletion) -> String {
         let asked =
             |user: &Option<&str>| user.map(|user| format!("; the request came from user {user}")).unwrap_or_default();
-        match (deletion, self.confession) {
+        match (deletion, self.confession()) {
             (Deletion::Ours { reason, user }, _) => format!("because {reason}{}", asked(user)),
+            (Deletion::BetweenJournals(when), _) => format!("{when}; the cause is not recorded"),
             (Deletion::BeforeHistory, _) => "after its Machine was deleted, before this history begins".into(),
             (Deletion::Outside { user: Some(user), after: None, .. }, None) => {
                 format!("because user {user} deleted its Machine")
@@ -113,6 +123,7 @@ impl Account<'_> {
             (.., Some(request)) if self.node.is_none() => {
                 format!("has not joined because its {request}; no Machine lists it")
             }
+            _ if let Some(when) = self.went => format!("had no Machine, and went {when}; the cause is not recorded"),
             _ if self.node_gone => "had no Machine, and was deleted outside machinist".into(),
             _ => "belongs to no Machine, so machinist leaves it alone".into(),
         }
@@ -129,6 +140,9 @@ impl Account<'_> {
         let mut notes = Vec::new();
         if let Some(deletion) = self.deletion.as_ref().filter(|_| self.ended_first) {
             notes.push(format!("It was then removed {}.", self.cause(deletion)));
+        }
+        if let Some(when) = self.went.filter(|_| !matches!(self.deletion, None | Some(Deletion::BetweenJournals(_)))) {
+            notes.push(format!("The Machine went {when}."));
         }
         if let Some(request) = self.unapproved(true).filter(|_| self.deletion.is_none()) {
             notes.push(format!("Its {request}, so `kubectl logs` and `exec` can fail on this node."));

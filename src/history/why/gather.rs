@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
+use super::set;
 use crate::{
     api::{ids::SetName, time::WallTime},
     history::name::Name,
@@ -77,17 +78,33 @@ pub fn about(journals: &mut [History], name: &Name) -> Result<Vec<Found>> {
         }
         let is_set =
             |found: &Found| matches!(found.record.event(), Some(Event::Set(set)) if name.is(set.name.as_str()));
+        if found.iter().any(is_set) {
+            break;
+        }
         let known = leads.clone();
         found.iter().for_each(|found| leads.follow(&found.record));
-        if leads == known || found.iter().any(is_set) {
+        if leads == known {
             break;
         }
     }
     Ok(found)
 }
 
+/// The machines, node and instance that a decision names.
+pub fn acted_on(decision: &Decision) -> impl Iterator<Item = &str> {
+    let Subject { machine, node, instance, .. } = &decision.subject;
+    let machines = machine.iter().chain(decision.action.machines()).map(|name| name.as_str());
+    machines.chain(node.iter().map(|name| name.as_str())).chain(instance.iter().map(|id| id.as_str()))
+}
+
 impl Leads {
     fn cover(&self, record: &Record) -> bool {
+        let wanted = |name: &str| self.names.contains(short_name(name));
+        if let Some(decision) = record.decision() {
+            // Nearly every decision about a set's members names the set.
+            let of_set = decision.subject.set.as_ref().is_some_and(|name| wanted(name.as_str()));
+            return (of_set && set::bears_on_set(decision)) || acted_on(decision).any(wanted);
+        }
         let scaled = match record.event() {
             Some(Event::Set(set)) => self.sets.contains(&set.name),
             Some(Event::Asked { object: Object::Set(set), .. } | Event::Gone(Object::Set(set))) => {
@@ -95,7 +112,7 @@ impl Leads {
             }
             _ => false,
         };
-        scaled || names(record).into_iter().any(|name| self.names.contains(short_name(name)))
+        scaled || names(record).into_iter().any(wanted)
     }
 
     fn follow(&mut self, record: &Record) {

@@ -61,12 +61,12 @@ struct Lives<'a> {
 }
 
 /// Oldest first.
-pub fn sort_into_lives(found: &[Found]) -> Vec<Life<'_>> {
+pub fn sort_into_lives<'a>(found: impl Iterator<Item = &'a Found> + Clone) -> Vec<Life<'a>> {
     let mut lives = Lives::default();
     // Machines first, since a Node or an instance can be seen before its Machine names it.
-    found.iter().for_each(|found| lives.take_machines(found));
-    found.iter().for_each(|found| lives.take_hardware(found));
-    found.iter().for_each(|found| lives.take_hearsay(found));
+    found.clone().for_each(|found| lives.take_machines(found));
+    found.clone().for_each(|found| lives.take_hardware(found));
+    found.for_each(|found| lives.take_hearsay(found));
     lives.all.iter_mut().for_each(|life| life.records.sort_by_key(|found| found.place()));
     lives.all.sort_by_key(Life::began);
     lives.all

@@ -2,16 +2,20 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use anyhow::Result;
+
 use super::{
     Lines, Story,
     gather::Found,
+    horizon::{Horizon, Interval},
     life::Life,
     set::{Scaled, asker, scalings},
 };
+use crate::api::time::WallTime;
 use crate::rules::{
     action::Verb,
     bystander::{CertificateRequest, Remark},
-    event::{Event, Object, Request},
+    event::{Event, Kind, Object, Request},
     health::Notice,
     reason::{Reason, suffix},
     record::{ActorId, Body, Decision},
@@ -21,11 +25,15 @@ use crate::rules::{
 /// A set's controller acts within moments of a change of replicas.
 const PROMPTLY: Duration = Duration::from_secs(60);
 
+/// The autoscaler reports a scale-down and then drains the Node, by default for up to ten minutes.
+const REPORT_TO_DELETION: Duration = Duration::from_secs(15 * 60);
+
 /// How a Machine came to be deleted.
 pub enum Deletion<'a> {
     Ours { reason: &'a Reason, user: Option<&'a str> },
     Outside { user: Option<&'a str>, after: Option<&'a Scaled<'a>>, marked_by: Option<&'a str> },
     BeforeHistory,
+    BetweenJournals(Interval),
 }
 
 #[derive(Default)]
@@ -53,7 +61,10 @@ pub struct Account<'a> {
     pub waits: BTreeMap<&'a ActorId, &'a Reason>,
     pub certificates: BTreeMap<bool, &'a CertificateRequest>,
     /// Another controller's word that it deleted the Machine, or scaled its Node away.
-    pub confession: Option<&'a Remark>,
+    confessions: Vec<&'a Remark>,
+    deleted_at: Option<WallTime>,
+    /// When it went, if no journal saw it go.
+    pub went: Option<Interval>,
     pub observing: bool,
     pub withheld_removal: Option<&'a Reason>,
     /// Why machinist was leaving it be when someone else deleted it.
@@ -61,10 +72,18 @@ pub struct Account<'a> {
     pub ec2_unreadable: Option<&'a Reason>,
 }
 
-pub fn tell(life: &Life, all: &[Found]) -> Story {
+pub fn tell(life: &Life, all: &[Found], horizon: &mut Horizon) -> Result<Story> {
     let scalings = life.subject.set.as_ref().map(|set| scalings(all, set)).unwrap_or_default();
     let mut account = Account::default();
+    let kind = if life.subject.machine.is_some() { Kind::Machines } else { Kind::Nodes };
+    let sighted = life
+        .records
+        .iter()
+        .rfind(|found| found.record.event().and_then(Event::sighted).is_some_and(|(object, _)| object.kind() == kind));
+    let mut went = sighted.map(|found| horizon.went(kind, found.journal)).transpose()?.flatten();
     for found in &life.records {
+        // What a later journal sees of its instance may be our own doing.
+        account.went_unseen(kind, went.take_if(|went| went.before <= found.journal));
         account.observing = found.observing;
         match &found.record.body {
             Body::Decision(decision) => account.decided(found, decision, &scalings),
@@ -72,11 +91,33 @@ pub fn tell(life: &Life, all: &[Found]) -> Story {
             Body::Event(event) => account.saw(found, event, life, &scalings),
         }
     }
-    let (answer, notes) = (account.answer(&life.subject), account.notes());
-    Story { answer, notes, lines: account.lines.in_order() }
+    account.went_unseen(kind, went);
+    let as_of = match sighted.or(life.records.last()).filter(|_| !account.is_finished(&life.subject)) {
+        Some(last) => horizon.as_of(last.journal)?,
+        None => String::new(),
+    };
+    let (answer, notes) = (as_of + &account.answer(&life.subject), account.notes());
+    Ok(Story { answer, notes, lines: account.lines.in_order() })
 }
 
 impl<'a> Account<'a> {
+    fn went_unseen(&mut self, kind: Kind, went: Option<Interval>) {
+        let gone = if kind == Kind::Machines { &mut self.gone } else { &mut self.node_gone };
+        if let Some(went) = went.filter(|_| !*gone) {
+            (*gone, self.went) = (true, Some(went));
+            if kind == Kind::Machines {
+                self.deletion.get_or_insert(Deletion::BetweenJournals(went));
+            }
+        }
+    }
+
+    /// The report nearest to the deletion, if any is near enough to explain it.
+    pub fn confession(&self) -> Option<&'a Remark> {
+        let deleted = self.deleted_at?;
+        let apart = |remark: &&Remark| remark.at.since(deleted).max(deleted.since(remark.at));
+        self.confessions.iter().rev().copied().min_by_key(apart).filter(|remark| apart(remark) <= REPORT_TO_DELETION)
+    }
+
     fn decided(&mut self, found: &'a Found, decision: &'a Decision, scalings: &'a [Scaled]) {
         let (verb, reason) = (decision.action.verb(), &decision.reason);
         let cause =
@@ -100,7 +141,15 @@ impl<'a> Account<'a> {
             Verb::Remove => self.deletion = Some(Deletion::Ours { reason, user: cause.and_then(|scaled| scaled.user) }),
             Verb::Terminate => self.terminated = Some(reason),
             Verb::Condemn => self.sickness = Some(reason),
-            Verb::Acquit => self.sickness = None,
+            Verb::Acquit => {
+                self.sickness = None;
+                // A Machine that someone has deleted is acquitted without having recovered.
+                let is_repair =
+                    |reason: &mut &Reason| matches!(reason, Reason::Repair { .. } | Reason::RepairUnderLift { .. });
+                if self.deletion.is_none() {
+                    self.withheld_removal.take_if(is_repair);
+                }
+            }
             Verb::Hold => (self.hold, self.spared_by) = (Some(reason), Some(reason)),
             Verb::Unhold => self.hold = None,
             Verb::Requeue if repeats_hold => drop(self.waits.remove(&decision.actor)),
@@ -150,6 +199,7 @@ impl<'a> Account<'a> {
         self.lines.say(found, format!("the Machine was deleted {by}"));
         let marked_by = seen.mark.as_ref().and_then(|mark| mark.by.as_deref());
         self.held_back = self.hold;
+        self.deleted_at = Some(seen.deleted.unwrap_or(found.time()));
         self.deletion = Some(Deletion::Outside { user, after, marked_by });
     }
 
@@ -172,8 +222,10 @@ impl<'a> Account<'a> {
                 self.lines.say(found, "the Machine is gone");
             }
             Event::Remark(remark) => {
-                if matches!(remark.reason.as_str(), "MachineDeleted" | "ScaleDown") {
-                    self.confession = Some(remark);
+                match remark.reason.as_str() {
+                    "MachineDeleted" | "ScaleDown" => self.confessions.push(remark),
+                    "ScaleDownFailed" => self.confessions.retain(|earlier| earlier.reason != "ScaleDown"),
+                    _ => {}
                 }
                 self.lines.say_once(found, remark.to_string());
             }

@@ -4,6 +4,7 @@
 
 mod answer;
 mod gather;
+mod horizon;
 mod life;
 mod machine;
 mod set;
@@ -14,7 +15,7 @@ use anyhow::{Result, bail};
 use itertools::Itertools;
 use serde::Serialize;
 
-use self::gather::Found;
+use self::{gather::Found, horizon::Horizon};
 use super::name::Name;
 use crate::{
     api::time::WallTime,
@@ -51,13 +52,19 @@ pub fn why(history: &mut History, name: &str) -> Result<Vec<Story>> {
 pub fn why_across(journals: &mut [History], name: &str, period: Period) -> Result<Vec<Story>> {
     let name = Name::new(name);
     let found = gather::about(journals, &name)?;
-    let mut stories = Vec::from_iter(set::tell(&found, &name, period));
+    let mut stories = Vec::from_iter(set::tell(&found, &name, period, &mut Horizon::new(journals))?);
     if let Some((story, history)) = stories.first_mut().zip(journals.last_mut()) {
         story.notes.splice(..0, set::waiting_members(&history.latest()?, &name));
     }
-    let lives = life::sort_into_lives(&found).into_iter().filter(|life| life.goes_by(&name)).collect_vec();
+    // A set's members are not asked about, but a machine may share its name.
+    let is_set = !stories.is_empty();
+    let of_machines = found.iter().filter(|found| {
+        !is_set || found.record.decision().is_none_or(|decision| gather::acted_on(decision).any(|known| name.is(known)))
+    });
+    let lives = life::sort_into_lives(of_machines).into_iter().filter(|life| life.goes_by(&name)).collect_vec();
+    let mut horizon = Horizon::new(journals);
     for life in lives.iter().filter(|life| life.overlaps(period)) {
-        stories.push(machine::tell(life, &found));
+        stories.push(machine::tell(life, &found, &mut horizon)?);
     }
     match lives.last().and_then(|life| life.records.last()) {
         _ if !stories.is_empty() => Ok(stories),

@@ -2,16 +2,18 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Lines, Story, gather::Found};
+use anyhow::Result;
+
+use super::{Lines, Story, gather::Found, horizon::Horizon};
 use crate::{
     api::ids::SetName,
     history::name::Name,
     journal::Period,
     rules::{
         action::Verb,
-        event::{Event, Object, Request},
+        event::{Event, Kind, Object, Request},
         reason::suffix,
-        record::{ActorId, Body},
+        record::{ActorId, Body, Decision},
         state::State,
     },
 };
@@ -77,12 +79,28 @@ pub fn scalings<'a>(all: &'a [Found], set: &SetName) -> Vec<Scaled<'a>> {
     scalings
 }
 
-pub fn tell(all: &[Found], name: &Name, period: Period) -> Option<Story> {
-    let (last_seen, seen) = all.iter().rev().find_map(|found| match found.record.event()? {
+fn is_told(decision: &Decision) -> bool {
+    let verb = decision.action.verb();
+    (matches!(decision.actor, ActorId::Set(_)) && !verb.is_routine())
+        || matches!(verb, Verb::Remove | Verb::Fail | Verb::Hold | Verb::Remediate)
+}
+
+fn is_own_wait(decision: &Decision) -> bool {
+    matches!((&decision.actor, decision.action.verb()), (ActorId::Set(_), Verb::Requeue | Verb::Resume))
+}
+
+/// Whether `tell` has a use for a decision that names the set.
+pub fn bears_on_set(decision: &Decision) -> bool {
+    is_told(decision) || is_own_wait(decision)
+}
+
+pub fn tell(all: &[Found], name: &Name, period: Period, horizon: &mut Horizon) -> Result<Option<Story>> {
+    let last_seen = all.iter().rev().find_map(|found| match found.record.event()? {
         Event::Set(seen) if seen.name.as_str() == name.as_str() => Some((found, seen)),
         _ => None,
-    })?;
-    let (object, actor) = (Object::Set(seen.name.clone()), ActorId::Set(seen.name.clone()));
+    });
+    let Some((last_seen, seen)) = last_seen else { return Ok(None) };
+    let object = Object::Set(seen.name.clone());
     let (mut lines, mut waiting, mut gone) = (Lines::default(), None, None);
     let scalings = scalings(all, &seen.name);
     scalings.iter().for_each(|scaled| lines.say(scaled.found, scaled.line()));
@@ -96,13 +114,10 @@ pub fn tell(all: &[Found], name: &Name, period: Period) -> Option<Story> {
             }
             Body::Event(Event::Remark(remark)) if remark.object == object => lines.say_once(found, remark.to_string()),
             Body::Decision(decision) if decision.subject.set.as_ref() == Some(&seen.name) => {
-                let (verb, own) = (decision.action.verb(), decision.actor == actor);
-                if own && matches!(verb, Verb::Requeue | Verb::Resume) {
-                    waiting = (verb == Verb::Requeue).then_some(&decision.reason);
+                if is_own_wait(decision) {
+                    waiting = (decision.action.verb() == Verb::Requeue).then_some(&decision.reason);
                 }
-                if (own && !verb.is_routine())
-                    || matches!(verb, Verb::Remove | Verb::Fail | Verb::Hold | Verb::Remediate)
-                {
+                if is_told(decision) {
                     let machine = decision.subject.machine.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
                     lines.say(found, format!("{machine}{}", decision.reason));
                 }
@@ -111,6 +126,10 @@ pub fn tell(all: &[Found], name: &Name, period: Period) -> Option<Story> {
         }
     }
 
+    if gone.is_none() {
+        gone = horizon.went(Kind::Sets, last_seen.journal)?.map(|when| format!(" {when}; the cause is not recorded"));
+    }
+    let as_of = if gone.is_none() { horizon.as_of(last_seen.journal)? } else { String::new() };
     let ready = format!("has {} of {} machines ready", seen.status.ready_replicas, seen.replicas);
     let scaled = scalings.last().and_then(|scaled| Some((scaled, scaled.from?)));
     let standing = match (&gone, waiting, scaled) {
@@ -128,7 +147,7 @@ pub fn tell(all: &[Found], name: &Name, period: Period) -> Option<Story> {
         notes.push(format!("{older} older lines are left out; `audit --set {}` lists every decision.", seen.name));
         lines.drain(..older);
     }
-    Some(Story { answer: format!("Set {} {standing}.", seen.name), notes, lines })
+    Ok(Some(Story { answer: format!("{as_of}Set {} {standing}.", seen.name), notes, lines }))
 }
 
 /// A set that has all its Machines waits for nothing itself, so its Machines' waits are why nothing is happening.

@@ -155,3 +155,40 @@ async fn on_a_real_api_server_an_observer_needs_no_secret_and_hears_others_event
     .await;
     assert!(!rig.machine(&machine.name).await.unwrap().has_failed());
 }
+
+#[test]
+fn a_scale_down_that_failed_or_is_long_past_is_not_blamed() {
+    let (home, fleet) = played(async |world| {
+        let fleet = observe(world, 3).await;
+        report(world, &fleet[0], "cluster-autoscaler", "ScaleDown", "marked").await;
+        world.pass(86_400).await;
+        for machine in &fleet[1..] {
+            report(world, machine, "cluster-autoscaler", "ScaleDown", "marked").await;
+        }
+        world.pass(5).await;
+        report(world, &fleet[1], "cluster-autoscaler", "ScaleDownFailed", "cannot drain").await;
+        for machine in &fleet {
+            world.pass(5).await;
+            remove_as_stock(world, machine).await;
+        }
+        fleet
+    });
+    let answer = |at: usize| home.run(&["why", &node(&fleet[at])]).lines().next().unwrap().to_owned();
+    (0..2).for_each(|at| assert_says(&answer(at), &["the record does not say by whom"]));
+    assert_says(&answer(2), &["cluster-autoscaler reported ScaleDown"]);
+}
+
+#[test]
+fn a_machine_that_recovered_would_not_have_been_removed() {
+    let (home, fleet) = played(async |world| {
+        let fleet = observe(world, 3).await;
+        world.health_check("workers", json!({})).await;
+        world.set_ready(&fleet[..1], "Unknown").await;
+        world.pass(400).await;
+        world.set_ready(&fleet[..1], "True").await;
+        world.pass(3600).await;
+        remove_as_stock(world, &fleet[0]).await;
+        fleet
+    });
+    assert_says(&home.run(&["why", &node(&fleet[0])]), &["remove (withheld)", "acquit", "had not itself decided"]);
+}

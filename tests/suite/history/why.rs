@@ -183,3 +183,26 @@ fn a_repair_names_its_evidence_and_a_spared_machine_its_hold() {
     );
     assert_says(&spared[0], &["is not being removed", "health check shop", "every repair slot is taken"]);
 }
+
+#[test]
+fn an_unfinished_story_is_dated_unless_a_daemon_answers() {
+    let (home, machine) = morning();
+    home.run(&["export", "early.jsonl", "--until", "2026-03-02 09:30"]);
+    let early = home.run(&["why", machine.name.as_str(), "--from", "early.jsonl"]);
+    assert!(early.starts_with("As of 2026-03-02T09:0") && early.contains("is running"), "{early}");
+    assert!(home.run(&["why", machine.name.as_str()]).starts_with("Machine "));
+    assert!(home.run(&["why", "workers"]).starts_with("As of 2026-03-02T11:0"));
+    let mut journal = open(&home);
+    journal.serve().unwrap();
+    assert!(home.run(&["why", "workers"]).starts_with("Set workers has 3"));
+}
+
+#[test]
+fn a_set_is_told_without_its_members_routine() {
+    let (home, machine) = morning();
+    let stories = json_lines(&home.run(&["why", "workers", "-o", "json"]));
+    let lines = stories[0]["lines"].as_array().unwrap();
+    let count = |action: &str| lines.iter().filter(|line| line["action"] == action).count();
+    assert_eq!((stories.len(), count("create"), count("remove"), count("terminate")), (1, 4, 1, 0));
+    assert_says(&stories[0].to_string(), &[machine.name.as_str()]);
+}

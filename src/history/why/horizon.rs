@@ -1,0 +1,69 @@
+//! Where the journals end, and so how far a story can be trusted.
+
+use std::{collections::BTreeSet, fmt};
+
+use anyhow::Result;
+
+use crate::{api::time::WallTime, journal::History, rules::event::Kind};
+
+/// Reads a journal's end only if a story needs it.
+pub struct Horizon<'a> {
+    journals: &'a mut [History],
+    ends: Vec<Option<End>>,
+}
+
+#[derive(Clone)]
+struct End {
+    time: WallTime,
+    synced: BTreeSet<Kind>,
+}
+
+/// The time in which an object went unseen.
+#[derive(Clone, Copy)]
+pub struct Interval {
+    from: WallTime,
+    to: WallTime,
+    /// The journal that lacks the object.
+    pub before: usize,
+}
+
+impl fmt::Display for Interval {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "between {}, where one journal ends, and {}, where another begins", self.from, self.to)
+    }
+}
+
+impl<'a> Horizon<'a> {
+    pub fn new(journals: &'a mut [History]) -> Self {
+        Self { ends: vec![None; journals.len()], journals }
+    }
+
+    fn end(&mut self, journal: usize) -> Result<End> {
+        if let Some(end) = &self.ends[journal] {
+            return Ok(end.clone());
+        }
+        let state = self.journals[journal].latest()?;
+        Ok(self.ends[journal].insert(End { time: state.stamp.time, synced: state.facts.synced }).clone())
+    }
+
+    /// The words that open an unfinished story, of which `journal` has the last record.
+    pub fn as_of(&mut self, journal: usize) -> Result<String> {
+        if self.journals[journal].is_live() {
+            return Ok(String::new());
+        }
+        Ok(format!("As of {}, ", self.end(journal)?.time))
+    }
+
+    /// For an object that `journal` is the last to show: it went, if a later one has listed its kind in full.
+    pub fn went(&mut self, kind: Kind, journal: usize) -> Result<Option<Interval>> {
+        for later in journal + 1..self.journals.len() {
+            let (from, first) = (self.end(journal)?.time, self.journals[later].first_time()?);
+            if let Some(to) = first.filter(|to| *to >= from)
+                && self.end(later)?.synced.contains(&kind)
+            {
+                return Ok(Some(Interval { from, to, before: later }));
+            }
+        }
+        Ok(None)
+    }
+}
