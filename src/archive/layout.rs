@@ -10,7 +10,7 @@ pub fn day(time: WallTime) -> Date {
     time.timestamp().to_zoned(TimeZone::UTC).date()
 }
 
-fn mark(link: Link) -> String {
+pub fn mark(link: Link) -> String {
     link.hash.to_string()[..16].into()
 }
 

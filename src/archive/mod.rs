@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    fetch::{Fetched, fetch},
+    fetch::{Fetched, Gap, fetch},
     keeper::Keeper,
     place::is_archive,
     upload::Uploader,

@@ -71,8 +71,11 @@ impl Source {
                 one(History::open(&folder)?)
             }
         };
-        fetched.gaps.iter().for_each(|file| eprintln!("The archive lacks the file before {}.", plain(file)));
-        ensure!(!fetched.journals.is_empty(), "no part of the archive can be read: the saved states are missing");
+        fetched.gaps.iter().for_each(|gap| eprintln!("{}", plain(gap.to_string())));
+        ensure!(
+            !fetched.journals.is_empty(),
+            "no part of the archive can be read: no sound file follows a saved state"
+        );
         for history in fetched.journals.iter_mut().filter(|history| history.start().seq > Seq(0)) {
             let time = history.first_time()?.map(|time| format!(", {}", local(time))).unwrap_or_default();
             eprintln!("History begins at record {}{time}.", history.start().seq.next());

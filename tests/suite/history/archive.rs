@@ -123,3 +123,48 @@ async fn the_daemon_archives_to_s3_and_a_missing_bucket_does_not_stop_the_fleet(
     let head = logged.rsplit("the chain's head is ").next().unwrap().split(' ').next().unwrap();
     laptop.run(&["replay", "--from", "s3://history", "--expect", head]);
 }
+
+#[test]
+fn what_went_between_two_journals_is_said_to_have_no_recorded_cause() {
+    let (first, lost, laptop) = (Home::new(), Home::new(), Home::new());
+    let (last, machine) = played(async |world| {
+        let own = std::mem::replace(&mut world.folder, folder(&first));
+        world.start().await;
+        let machine = world.fleet("workers", 1).await.remove(0);
+        world.crash().await;
+        world.folder = folder(&lost);
+        world.pass(60).await;
+        world.start().await;
+        world.scale("workers", 0).await;
+        until_gone(world, &machine, 300).await;
+        world.delete(&machinist::cluster::Resource::SETS, "workers").await;
+        world.crash().await;
+        world.folder = own;
+        world.pass(60).await;
+        world.start().await;
+        world.pass(60).await;
+        machine
+    });
+    [first, last].iter().for_each(|leader| upload(leader, &laptop.path("archive")).unwrap());
+    for name in [machine.name.as_str(), "workers"] {
+        let story = laptop.run(&["why", name, "--from", "archive"]);
+        assert_says(story.lines().next().unwrap(), &["between 2026-03-02T09:0", "the cause is not recorded"]);
+    }
+}
+
+#[test]
+fn a_damaged_file_is_a_named_gap_and_the_rest_is_read() {
+    let (home, machine) = two_leaders();
+    let file = files(&home.path("archive")).remove(1);
+    let (sound, name) = (fs::read(&file).unwrap(), file.file_name().unwrap().to_str().unwrap());
+    let other = fs::read(&files(&home.path("archive"))[0]).unwrap();
+    for damaged in [&sound[..sound.len() / 2], b"", &other] {
+        fs::write(&file, damaged).unwrap();
+        let why = ["why", machine.name.as_str(), "--from", "archive"];
+        assert_says(&home.run(&why), &["scaled from 1 to 0", "create"]);
+        assert_says(&complaints(&home, &why), &["is damaged", name]);
+        let terminations = home.run(&["audit", "--action", "terminate", "-o", "json", "--from", "archive"]);
+        assert_eq!(json_lines(&terminations).len(), 2, "one of three is in the damaged file");
+        assert_says(&home.refuse(&["replay", "--from", "archive"]), &[name, "not whole"]);
+    }
+}
