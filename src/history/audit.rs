@@ -70,9 +70,12 @@ impl Entry {
 }
 
 impl Filter {
+    pub fn narrowest(&self) -> Option<&Name> {
+        [&self.instance, &self.machine, &self.node, &self.set].into_iter().flatten().next()
+    }
+
     fn sieve(&self) -> Sieve {
-        let narrowest = [&self.instance, &self.machine, &self.node, &self.set].into_iter().flatten().next();
-        Sieve { period: self.period, keys: narrowest.map(Name::key).into_iter().collect() }
+        Sieve { period: self.period, keys: self.narrowest().map(Name::key).into_iter().collect() }
     }
 
     fn wants(&self, verb: Verb) -> bool {

@@ -2,7 +2,9 @@
 
 use jiff::{
     Span, Timestamp, Zoned,
-    civil::{Date, DateTime, Time},
+    civil::{Date, DateTime, Time, Weekday},
+    fmt::strtime,
+    tz::TimeZone,
 };
 
 use crate::api::time::WallTime;
@@ -25,7 +27,31 @@ impl std::str::FromStr for Moment {
 impl Moment {
     /// A time with no offset is in the zone of `now`.
     pub fn parse(text: &str, now: &Zoned) -> Result<Self, String> {
-        let (text, zone) = (text.trim(), now.time_zone());
+        let words: Vec<_> = text.split_whitespace().map(two_digit_hour).collect();
+        Self::of_words(&words, now)
+    }
+
+    fn of_words(words: &[String], now: &Zoned) -> Result<Self, String> {
+        match words {
+            // Go prints both an offset and a name.
+            [_, .., last] if let Some(zone) = zone(last) => {
+                Self::of_words(&words[..words.len() - 1], &now.with_time_zone(zone))
+            }
+            [first, clock @ ..] if let Some(weekday) = weekday(first) => {
+                let on = |days_ago: i8| {
+                    let date = now.date().saturating_sub(Span::new().days(days_ago));
+                    Self::in_zone(format!("{date} {}", clock.join(" ")).trim_end(), now)
+                };
+                let days_ago = now.weekday().since(weekday);
+                let latest = on(days_ago)?;
+                if latest.first <= WallTime::from(now.timestamp()) { Ok(latest) } else { on(days_ago + 7) }
+            }
+            _ => Self::in_zone(&words.join(" "), now),
+        }
+    }
+
+    fn in_zone(text: &str, now: &Zoned) -> Result<Self, String> {
+        let zone = now.time_zone();
         let unknown = || {
             "expected a time such as 2h, yesterday, 14:05, 2026-03-02, \"2026-03-02 14:05\" or 2026-03-02T14:05:00+01:00"
                 .to_owned()
@@ -67,6 +93,23 @@ impl Moment {
     }
 }
 
+fn two_digit_hour(word: &str) -> String {
+    match word.as_bytes() {
+        [b'0'..=b'9', b':', ..] => format!("0{word}"),
+        _ => word.into(),
+    }
+}
+
+fn zone(word: &str) -> Option<TimeZone> {
+    let offset = ["%z", "%:z"].into_iter().find_map(|format| strtime::parse(format, word).ok()?.offset());
+    let is_utc = ["utc", "gmt", "z"].iter().any(|name| word.eq_ignore_ascii_case(name));
+    offset.map(TimeZone::fixed).or(is_utc.then_some(TimeZone::UTC))
+}
+
+fn weekday(word: &str) -> Option<Weekday> {
+    ["%A", "%a"].into_iter().find_map(|format| strtime::parse(format, word).ok()?.weekday())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -103,7 +146,7 @@ mod tests {
         for (text, cause) in [
             ("01/02/2026", "slashes"),
             ("2026-10-25 02:30", "clocks changed"),
-            ("friday", "yet to come"),
+            ("next friday", "yet to come"),
             ("10", "such as"),
         ] {
             assert!(read(text).unwrap_err().contains(cause), "{text}");

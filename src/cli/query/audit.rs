@@ -18,6 +18,7 @@ use crate::{
     journal::{Folder, Hangup, History},
     rules::action::Verb,
     settings::Settings,
+    text::plain,
 };
 
 /// A table is laid out this many rows at a time, so that memory does not grow with the journal.
@@ -85,14 +86,14 @@ pub fn run(args: Args, settings: &Settings, out: &mut dyn Write) -> Result<()> {
         }
         let mut listing = Listing::begin::<Count>(args.output, out)?;
         counts.most_first().try_for_each(|count| listing.add(count))?;
-        return listing.flush();
+        return listing.end(&filter);
     }
     let journals = args.source.open(settings, period)?.journals;
     let (mut listing, mut cursor) = (Listing::begin::<Entry>(args.output, out)?, None);
     for mut history in journals {
         cursor = Some(audit(&mut history, &filter, |entry| listing.add(entry))?);
     }
-    listing.flush()?;
+    listing.end(&filter)?;
     match cursor.filter(|_| args.follow) {
         Some(cursor) => follow(&Source::folder(settings), cursor, &filter, &mut listing),
         None => Ok(()),
@@ -145,6 +146,7 @@ impl Row for Count {
 struct Listing<'a> {
     format: Format,
     page: Vec<Vec<String>>,
+    is_empty: bool,
     out: &'a mut dyn Write,
 }
 
@@ -156,10 +158,11 @@ impl<'a> Listing<'a> {
             Format::Csv => print_csv(out, &heading(R::FIELDS))?,
             Format::Json => {}
         }
-        Ok(Self { format, page, out })
+        Ok(Self { format, page, is_empty: true, out })
     }
 
     fn add<R: Row>(&mut self, row: R) -> Result<()> {
+        self.is_empty = false;
         match self.format {
             Format::Json => print_json(self.out, &row),
             Format::Csv => {
@@ -175,6 +178,20 @@ impl<'a> Listing<'a> {
                 if self.page.len() < PAGE { Ok(()) } else { self.flush() }
             }
         }
+    }
+
+    /// An empty list must not pass for proof that nothing was done to a machine.
+    fn end(&mut self, filter: &Filter) -> Result<()> {
+        self.flush()?;
+        match filter.narrowest() {
+            _ if !self.is_empty => {}
+            Some(name) => eprintln!(
+                "No decision matches. `machinist why {}` also finds a node that never joined, and suggests near names.",
+                plain(name.as_str())
+            ),
+            None => eprintln!("No decision matches."),
+        }
+        Ok(())
     }
 
     fn flush(&mut self) -> Result<()> {

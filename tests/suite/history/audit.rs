@@ -100,3 +100,36 @@ fn the_index_skips_most_blocks_and_misses_nothing_even_after_a_crash() {
         all.iter().filter(|record| names(record).contains(&machine.name.as_str())).all(|record| read.contains(record))
     );
 }
+
+#[test]
+fn a_name_that_matches_nothing_points_to_why() {
+    let (home, _) = morning();
+    for more in [&[][..], &["--count"], &["-o", "json"]] {
+        let said = complaints(&home, &[&["audit", "--node", "ip-1"], more].concat());
+        assert_says(&said, &["No decision matches", "machinist why ip-1"]);
+    }
+    assert_eq!(complaints(&home, &["audit", "--set", "workers"]), "");
+}
+
+#[test]
+fn short_hours_zones_and_weekdays_are_read_as_meant() {
+    let wednesday = "2026-11-04T10:30[Europe/Berlin]".parse().unwrap();
+    for (text, meant) in [
+        ("9:05", "2026-11-04T08:05:00Z"),
+        ("9:05 utc", "2026-11-04T09:05:00Z"),
+        ("2026-03-02 9:05", "2026-03-02T08:05:00Z"),
+        ("2026-03-02 09:05 UTC", "2026-03-02T09:05:00Z"),
+        ("2026-03-02 09:05 +0100", "2026-03-02T08:05:00Z"),
+        ("2026-03-02 09:05 -05:00", "2026-03-02T14:05:00Z"),
+        ("2026-03-02 09:05:00 +0000 UTC", "2026-03-02T09:05:00Z"),
+        ("monday", "2026-11-01T23:00:00Z"),
+        ("Fri 2pm", "2026-10-30T13:00:00Z"),
+        ("wednesday", "2026-11-03T23:00:00Z"),
+        ("wednesday 9:05", "2026-11-04T08:05:00Z"),
+        ("wednesday 14:05", "2026-10-28T13:05:00Z"),
+        ("90 minutes ago", "2026-11-04T08:00:00Z"),
+    ] {
+        let read = machinist::history::moment::Moment::parse(text, &wednesday).map(|moment| moment.first.to_string());
+        assert_eq!(read.as_deref(), Ok(meant), "{text}");
+    }
+}
