@@ -3,7 +3,10 @@
 //! The record says only how the world answered what really was decided. So each machine is followed up to its first
 //! difference, and no further.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow};
 use serde::Serialize;
@@ -23,6 +26,9 @@ use crate::{
         state::State,
     },
 };
+
+/// An act that only comes this much sooner is the same act.
+const A_MOMENT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, Default)]
 pub struct Changes {
@@ -116,6 +122,14 @@ struct Trial {
     timers: BTreeSet<(LogTime, ActorId)>,
     armed: BTreeMap<ActorId, LogTime>,
     found: BTreeMap<MachineName, Divergence>,
+    leads: BTreeMap<MachineName, Lead>,
+}
+
+/// A divergence that is none if the record catches up with it in a moment.
+struct Lead {
+    awaited: (Verb, usize),
+    /// The older difference of findings that it took the place of.
+    displaced: Option<Divergence>,
 }
 
 pub fn what_if(history: &mut History, changes: &Changes) -> Result<Findings> {
@@ -123,8 +137,8 @@ pub fn what_if(history: &mut History, changes: &Changes) -> Result<Findings> {
     let (mut changed, mut recorded_checks) = (real.clone(), BTreeSet::from_iter(real.facts.checks.keys().cloned()));
     changed.facts.start.policy = changes.policy(real.facts.policy())?;
     changed.facts.checks.extend(changes.checks.iter().map(|check| (check.name.clone(), check.clone())));
-    let (timers, armed, found) = Default::default();
-    let mut trial = Trial { real, changed, timers, armed, found };
+    let (timers, armed, found, leads) = Default::default();
+    let mut trial = Trial { real, changed, timers, armed, found, leads };
     let everyone = trial.changed.facts.objects().filter_map(|object| object.actor());
     trial.wake_soon(everyone.chain([ActorId::Launcher, ActorId::Brake]).collect());
     each_turn(history, after, drop, |now, events, decisions| {
@@ -182,16 +196,23 @@ impl Trial {
     fn compare(&mut self, now: Stamp, real: &[&Decision], decided: &[Decision], is_recorded: bool) {
         let facts = &self.real.facts;
         let (real, changed) = (acts(real.iter().copied(), facts), acts(decided, facts));
+        let is_recent = |found: &Divergence| now.time.since(found.time) <= A_MOMENT;
+        for &(machine, verb, sharing) in real.keys().filter(|_| is_recorded) {
+            let awaited = self.leads.get(machine).is_some_and(|lead| lead.awaited == (verb, sharing));
+            if awaited && self.found.get(machine).is_some_and(is_recent) {
+                self.found.remove(machine);
+                let displaced = self.leads.remove(machine).and_then(|lead| lead.displaced);
+                self.found.extend(displaced.map(|earlier| (machine.clone(), earlier)));
+            }
+        }
         let dropped = real.keys().filter(|act| is_recorded && !changed.contains_key(act));
         for &(machine, verb, _) in dropped.chain(changed.keys().filter(|act| !real.contains_key(act))) {
             // A finding changes nothing in the world, so the record still holds after it, up to a deed that differs.
             if self.found.get(machine).is_some_and(|earlier| is_finding(verb) || earlier.is_of_deeds()) {
                 continue;
             }
-            let only_in = |side: &Acts, other: &Acts| {
-                let own = side.iter().filter(|(act, _)| act.0 == machine && !other.contains_key(act));
-                own.min_by_key(|(act, _)| is_finding(act.1)).map(|(act, decision)| step(act, decision))
-            };
+            let (was, would_be) =
+                (only_in(&real, &changed, machine).filter(|_| is_recorded), only_in(&changed, &real, machine));
             let subject = facts.machines.get(machine).map(|held| facts.subject(&held.seen)).unwrap_or_default();
             let divergence = Divergence {
                 seq: now.turn,
@@ -199,12 +220,19 @@ impl Trial {
                 machine: machine.clone(),
                 node: subject.node,
                 instance: subject.instance,
-                recorded: only_in(&real, &changed).filter(|_| is_recorded),
+                recorded: was.map(step),
                 // That it would be acquitted of a finding that it would never have had says nothing.
-                instead: only_in(&changed, &real).filter(|step| is_finding(verb) || step.action != Verb::Acquit),
+                instead: would_be.map(step).filter(|step| is_finding(verb) || step.action != Verb::Acquit),
                 terminated: false,
             };
-            self.found.insert(machine.clone(), divergence);
+            let displaced = self.found.insert(machine.clone(), divergence).filter(|earlier| !is_recent(earlier));
+            let awaited = match (was.map(|(act, _)| act.1), would_be) {
+                (Some(verb), _) if !is_finding(verb) => None,
+                (_, Some((&(_, verb, sharing), _))) => Some((verb, sharing)),
+                (was, None) => (was == Some(Verb::Hold)).then_some((Verb::Unhold, 0)),
+            };
+            self.leads.remove(machine);
+            self.leads.extend(awaited.map(|awaited| (machine.clone(), Lead { awaited, displaced })));
         }
     }
 
@@ -273,7 +301,13 @@ fn acts<'a>(decisions: impl IntoIterator<Item = &'a Decision>, before: &Facts) -
     acts
 }
 
-fn step(&(_, action, sharing): &Act, decision: &Decision) -> Step {
+/// What only `side` decides about the Machine: a deed, or else a finding.
+fn only_in<'a>(side: &'a Acts<'a>, other: &Acts<'a>, machine: &MachineName) -> Option<(&'a Act<'a>, &'a Decision)> {
+    let own = side.iter().filter(|(act, _)| act.0 == machine && !other.contains_key(act));
+    own.min_by_key(|(act, _)| is_finding(act.1)).map(|(act, decision)| (act, *decision))
+}
+
+fn step((&(_, action, sharing), decision): (&Act, &Decision)) -> Step {
     match action {
         Verb::Launch => Step { action, reason: format!("in a call for {sharing}") },
         Verb::Book => Step { action: Verb::Remove, reason: GIVEN_LEAVE.into() },

@@ -157,3 +157,19 @@ fn a_bad_health_check_file_is_named() {
     std::fs::write(home.path("set.yaml"), "kind: MachineSet").unwrap();
     assert_says(&home.refuse(&["replay", "--with", "set.yaml"]), &["holds no MachineHealthCheck"]);
 }
+
+#[test]
+fn an_act_that_only_comes_a_moment_sooner_is_no_difference() {
+    let scene = machinist::sim::SCENES.iter().find(|scene| scene.name == "partition").unwrap();
+    let (home, _) = played(async |world| {
+        world.start().await;
+        (scene.play)(world).await
+    });
+    let removed = json_lines(&home.run(&["audit", "--action", "remove", "--until", "2026-03-02 09:06", "-o", "json"]));
+    let found = json_lines(&home.run(&["replay", "--set", "rules.repair_slots_percent=100", "-o", "json"]));
+    assert!(
+        removed.len() > 1 && found.iter().all(|found| removed.iter().all(|was| was["machine"] != found["machine"])),
+        "{found:#?}"
+    );
+    assert_eq!(found.iter().filter(|found| found["instead"]["action"] == "remove").count(), 10 - removed.len());
+}
