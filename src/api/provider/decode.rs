@@ -42,7 +42,7 @@ pub fn examine(value: &Value) -> (Option<ProviderSpec>, Findings) {
     }
     let tidied = tidy(value, &EXAMPLE, "", &mut found);
     // Rules about a spec that lost a mistyped field would blame the wrong thing.
-    if found.refuses() {
+    if found.is_fatal() {
         return (None, found);
     }
     let spec = serde_path_to_error::deserialize(tidied).map_err(|error| {

@@ -74,8 +74,8 @@ impl Findings {
         inner.into_iter().for_each(|one| self.add(one.severity, format!("{path}{}", one.path), one.problem));
     }
 
-    pub fn refuses(&self) -> bool {
-        self.iter().any(Finding::refuses)
+    pub fn is_fatal(&self) -> bool {
+        self.iter().any(|finding| finding.severity == Severity::Fatal)
     }
 }
 
