@@ -19,3 +19,7 @@ pub mod rules;
 pub mod settings;
 pub mod sim;
 pub mod text;
+
+/// Reading records and JSON is mostly allocation.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

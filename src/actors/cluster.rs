@@ -3,18 +3,13 @@
 use std::rc::Rc;
 
 use actix::prelude::*;
-use tokio::sync::Semaphore;
 
-use super::{Inbox, Order};
-use crate::{
-    cluster::{self, Announcement, Commands, Kube},
-    rules::action::Verb,
+use super::{
+    Inbox, Order,
+    lanes::{Lane, Lanes},
 };
+use crate::cluster::{self, Announcement, Commands, Kube};
 
-/// Calls in flight. Upkeep has a lane of its own, so that relabelling a fleet never delays a launch or a drain.
-const STEPS_AT_ONCE: usize = 24;
-const UPKEEP_AT_ONCE: usize = 12;
-const EVENTS_AT_ONCE: usize = 2;
 /// Events are a courtesy. Past this backlog they are dropped; the journal has it all.
 const EVENT_BACKLOG: usize = 20_000;
 
@@ -22,15 +17,12 @@ pub struct ClusterActor {
     kube: Kube,
     inbox: Inbox,
     commands: Rc<Commands>,
-    steps: Rc<Semaphore>,
-    upkeep: Rc<Semaphore>,
-    events: Rc<Semaphore>,
+    lanes: Lanes,
 }
 
 impl ClusterActor {
     pub fn new(kube: Kube, inbox: Inbox) -> Self {
-        let [steps, upkeep, events] = [STEPS_AT_ONCE, UPKEEP_AT_ONCE, EVENTS_AT_ONCE].map(Semaphore::new).map(Rc::new);
-        Self { commands: Rc::new(Commands::new(kube.clone())), kube, inbox, steps, upkeep, events }
+        Self { commands: Rc::new(Commands::new(kube.clone())), kube, inbox, lanes: Lanes::default() }
     }
 }
 
@@ -59,20 +51,17 @@ impl Handler<Order> for ClusterActor {
     type Result = ();
 
     fn handle(&mut self, order: Order, _: &mut Context<Self>) {
-        let verb = order.decision.action.verb();
-        // Every launch or repair waits on one of these writes, and there is only ever one of each.
-        let lane = (!matches!(verb, Verb::Ledger | Verb::Book))
-            .then(|| if verb.is_upkeep() { &self.upkeep } else { &self.steps });
-        let (lane, commands, inbox) = (lane.cloned(), self.commands.clone(), self.inbox.clone());
-        actix::spawn(async move {
-            let _turn = match &lane {
-                Some(lane) => lane.acquire().await.ok(),
-                None => None,
-            };
+        let (lane, commands, inbox) =
+            (Lane::of(order.decision.action.verb()), self.commands.clone(), self.inbox.clone());
+        let call = async move || {
             let mut seen = Vec::new();
-            let result = Box::pin(commands.carry_out(&order, &mut seen)).await;
+            let result = commands.carry_out(&order, &mut seen).await;
             inbox.answer(&order, seen, result);
-        });
+        };
+        match lane {
+            Some(lane) => self.lanes.push(lane, call),
+            None => drop(actix::spawn(async move { call().await })),
+        }
     }
 }
 
@@ -90,13 +79,12 @@ impl Handler<Announce> for ClusterActor {
     type Result = ();
 
     fn handle(&mut self, Announce(announcement): Announce, _: &mut Context<Self>) {
-        if Rc::strong_count(&self.events) > EVENT_BACKLOG {
+        if self.lanes.backlog(Lane::Event) > EVENT_BACKLOG {
             return;
         }
-        let (lane, kube) = (self.events.clone(), self.kube.clone());
-        actix::spawn(async move {
-            let _turn = lane.acquire().await;
-            if let Err(failure) = Box::pin(announcement.post(&kube)).await {
+        let kube = self.kube.clone();
+        self.lanes.push(Lane::Event, async move || {
+            if let Err(failure) = announcement.post(&kube).await {
                 tracing::debug!("an Event was not written: {failure}");
             }
         });

@@ -1,6 +1,6 @@
 //! What the outside sends to the turn loop.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use tokio::{sync::mpsc, time::Instant};
 
@@ -52,7 +52,7 @@ pub struct Sighting {
 
 impl From<InstanceSeen> for Input {
     fn from(instance: InstanceSeen) -> Self {
-        Self::Event(Event::Instance(Box::new(instance)))
+        Self::Event(Event::Instance(Arc::new(instance)))
     }
 }
 

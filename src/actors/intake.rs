@@ -1,7 +1,8 @@
 //! Turns inputs into events. Watches, lists and the replies to our own writes overtake each other; old news ends here.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
     time::Duration,
 };
 
@@ -14,6 +15,7 @@ use crate::{
         event::{Event, Kind, Object},
         facts::Facts,
         seen::InstanceSeen,
+        table::Table,
     },
 };
 
@@ -23,8 +25,8 @@ const REMEMBER_DELETED: Duration = Duration::from_secs(600);
 #[derive(Default)]
 pub struct Intake {
     /// The newest version of each object, and when it came.
-    newest: BTreeMap<Object, (Option<u64>, Instant)>,
-    deleted: BTreeMap<Uid, Instant>,
+    newest: Table<Object, (Option<u64>, Instant)>,
+    deleted: Table<Uid, Instant>,
     deleted_at: VecDeque<(Instant, Uid)>,
 }
 
@@ -53,7 +55,7 @@ impl Intake {
             }
             Input::InstanceBecame(id, state) => {
                 let changed = facts.instances.get(&id).map(|held| InstanceSeen { state, ..(**held).clone() });
-                changed.map(Box::new).map(Event::Instance).into_iter().collect()
+                changed.map(Arc::new).map(Event::Instance).into_iter().collect()
             }
             Input::Timer(_) | Input::Receipt(_) => Vec::new(),
         }

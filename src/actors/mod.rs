@@ -6,6 +6,7 @@ mod decider;
 mod ec2;
 mod inbox;
 mod intake;
+mod lanes;
 mod turns;
 
 use std::rc::Rc;

@@ -57,3 +57,31 @@ pub struct MachineHealthCheckStatus {
     pub remediations_allowed: i32,
     pub conditions: Vec<Condition>,
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MaxUnhealthy {
+    Machines(u32),
+    Percent(u32),
+}
+
+impl MaxUnhealthy {
+    pub fn of(self, expected: u32) -> u32 {
+        match self {
+            Self::Machines(count) => count,
+            Self::Percent(percent) => expected.saturating_mul(percent) / 100,
+        }
+    }
+}
+
+impl std::str::FromStr for MaxUnhealthy {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let read = match text.strip_suffix('%') {
+            Some(percent) => percent.parse().ok().filter(|percent| *percent <= 100).map(Self::Percent),
+            None => text.parse().ok().map(Self::Machines),
+        };
+        read.ok_or(r#"expected a number of machines or 0% to 100%, such as 2 or "40%""#)
+    }
+}

@@ -21,6 +21,12 @@ macro_rules! ids {
             }
         }
 
+        impl From<&$name> for SmolStr {
+            fn from(id: &$name) -> Self {
+                id.0.clone()
+            }
+        }
+
         impl From<&str> for $name {
             fn from(text: &str) -> Self {
                 Self::new(text)

@@ -72,8 +72,10 @@ impl Poller {
         let mut interests = self.interests.borrow_mut();
         match interest {
             Some(interest) => {
+                if interests.is_empty() || interest.instance.as_ref().is_some_and(|watched| watched.changing) {
+                    self.news.notify_one();
+                }
                 interests.insert(actor.clone(), (interest.instance.clone(), Instant::now()));
-                self.news.notify_one();
             }
             None => drop(interests.remove(actor)),
         }

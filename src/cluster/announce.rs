@@ -1,5 +1,7 @@
 //! Kubernetes Events for the decisions that people look for in `kubectl describe`, under the stock reasons.
 
+use http::Method;
+use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::{Kube, Resource};
@@ -91,6 +93,6 @@ impl Announcement {
             "source": {"component": "machinist"},
             "firstTimestamp": time, "lastTimestamp": time, "count": 1,
         });
-        kube.create(&Resource::EVENTS, &event).await.map(drop)
+        Ok(kube.request(Method::POST, &Resource::EVENTS, &[], &[], Some(&event)).await.map(|IgnoredAny| ())?)
     }
 }

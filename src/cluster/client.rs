@@ -1,17 +1,19 @@
 //! A thin client over untyped objects, so that one odd object never stops a watch or a list.
 
-use std::{borrow::Cow, collections::BTreeMap, time::Duration};
+use std::{borrow::Cow, time::Duration};
 
 use http::Method;
-use kube::{Api, api::ObjectMeta, core::DynamicResourceScope};
-use serde::{Deserialize, de::DeserializeOwned};
+use kube::Api;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::{sync::watch, time::Instant};
 
+use super::Raw;
 use crate::rules::failure::{Class, Failure};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-const PAGE: &str = "500";
+/// A page is held whole, as text and decoded.
+pub(super) const PAGE: u32 = 100;
 
 /// A kind of object, and the namespace that it is looked for in unless that is machinist's.
 #[derive(Clone, Debug, PartialEq)]
@@ -50,55 +52,6 @@ impl Resource {
 
     pub fn within(self, namespace: &str) -> Self {
         Self { namespace: Namespace::Named(namespace.into()), ..self }
-    }
-}
-
-/// Any object, with only its metadata decoded.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Raw {
-    pub metadata: ObjectMeta,
-    pub spec: Value,
-    pub status: Value,
-    pub data: BTreeMap<String, String>,
-}
-
-impl Raw {
-    pub fn name(&self) -> &str {
-        self.metadata.name.as_deref().unwrap_or_default()
-    }
-
-    pub fn uid(&self) -> crate::api::ids::Uid {
-        self.metadata.uid.as_deref().unwrap_or_default().into()
-    }
-}
-
-impl kube::Resource for Raw {
-    type DynamicType = Resource;
-    type Scope = DynamicResourceScope;
-
-    fn kind(resource: &Resource) -> Cow<'_, str> {
-        Self::plural(resource)
-    }
-
-    fn group(resource: &Resource) -> Cow<'_, str> {
-        resource.api_version.rsplit_once('/').map_or("", |(group, _)| group).into()
-    }
-
-    fn version(resource: &Resource) -> Cow<'_, str> {
-        resource.api_version.rsplit('/').next().unwrap_or_default().into()
-    }
-
-    fn plural(resource: &Resource) -> Cow<'_, str> {
-        Cow::Borrowed(&resource.plural)
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
     }
 }
 
@@ -175,7 +128,11 @@ impl Kube {
         }
         let manager = matches!(method, Method::POST | Method::PATCH).then_some(("fieldManager", self.manager.as_str()));
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).extend_pairs(manager).finish();
-        let content = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let content = match (&method, body) {
+            (&Method::PATCH, Some(Value::Array(_))) => "application/json-patch+json",
+            (&Method::PATCH, _) => "application/merge-patch+json",
+            _ => "application/json",
+        };
         let request =
             http::Request::builder().method(method).uri(format!("{url}?{query}")).header("content-type", content);
         let request = request.body(body.map(|body| body.to_string().into()).unwrap_or_default());
@@ -212,9 +169,9 @@ impl Kube {
         selector: &[(&str, &str)],
         mut keep: impl FnMut(Raw) -> Option<T>,
     ) -> Result<Vec<T>, Failure> {
-        let (mut kept, mut next) = (Vec::new(), String::new());
+        let (mut kept, mut next, limit) = (Vec::new(), String::new(), PAGE.to_string());
         loop {
-            let query = [selector, &[("limit", PAGE), ("continue", &next)]].concat();
+            let query = [selector, &[("limit", &limit), ("continue", &next)]].concat();
             let page: kube::core::ObjectList<Raw> = self.request(Method::GET, resource, &[], &query, None).await?;
             kept.extend(page.items.into_iter().filter_map(&mut keep));
             next = page.metadata.continue_.unwrap_or_default();
@@ -228,7 +185,7 @@ impl Kube {
         Ok(self.request(Method::POST, resource, &[], &[], Some(object)).await?)
     }
 
-    /// A JSON merge patch. None if the object is gone.
+    /// A JSON merge patch or, if it is a list, a JSON patch. None if the object is gone.
     pub async fn patch(&self, resource: &Resource, path: &[&str], patch: &Value) -> Result<Option<Raw>, Failure> {
         found(self.request(Method::PATCH, resource, path, &[], Some(patch)).await)
     }

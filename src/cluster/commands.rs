@@ -24,7 +24,7 @@ use crate::{
     },
     rules::{
         action::{Action, MachinePatch},
-        event::Outcome,
+        event::{Event, Outcome},
         failure::{Class, Failure},
         health::Remedy,
         record::ActorId,
@@ -78,18 +78,10 @@ impl Commands {
                 set().patch(&["status"], json!({"status": status}), seen).await?;
             }
             Action::Ledger { version, open, close } => {
-                let written = ledger::write(kube, version.as_deref(), open, close).await;
-                if written.is_err() {
-                    seen.extend(ledger::read(kube).await.ok());
-                }
-                seen.push(written?);
+                swapped(ledger::write(kube, version.as_deref(), open, close).await, ledger::read(kube), seen).await?
             }
             Action::Book { version, book } => {
-                let written = repair::write_book(kube, version.as_deref(), book).await;
-                if written.is_err() {
-                    seen.extend(repair::read_book(kube).await.ok());
-                }
-                seen.push(written?);
+                swapped(repair::write_book(kube, version.as_deref(), book).await, repair::read_book(kube), seen).await?
             }
             Action::CheckStatus(status) => {
                 let ActorId::Check(name) = &order.decision.actor else {
@@ -113,7 +105,7 @@ impl Commands {
                 machine().annotate(keys::REMEDIATED_FOR, None, seen).await?;
             }
             Action::AddFinalizer => machine().edit(seen, |raw| with_finalizer(raw, true)).await?,
-            Action::Release => machine().edit(seen, |raw| with_finalizer(raw, false)).await?,
+            Action::Release => release(&machine(), seen).await?,
             Action::Claim(patch) | Action::Annotate(patch) | Action::NoteHost(patch) => {
                 machine().patch(&[], machine_patch(patch), seen).await?
             }
@@ -226,15 +218,45 @@ impl<'a> Target<'a> {
     }
 }
 
+/// Reports one of our ConfigMaps as it was written, or else as it is: the write may have lost to another.
+async fn swapped(
+    written: Result<Input, Failure>,
+    reread: impl Future<Output = Result<Input, Failure>>,
+    seen: &mut Vec<Input>,
+) -> Done {
+    if written.is_err() {
+        seen.extend(reread.await.ok());
+    }
+    written.map(|contents| seen.push(contents))
+}
+
+/// Ours is nearly always the first finalizer, and then it can be taken off without a read.
+async fn release(machine: &Target<'_>, seen: &mut Vec<Input>) -> Done {
+    let patch = json!([
+        {"op": "test", "path": "/metadata/uid", "value": machine.uid},
+        {"op": "test", "path": "/metadata/finalizers/0", "value": FINALIZER},
+        {"op": "remove", "path": "/metadata/finalizers/0"},
+    ]);
+    match machine.kube.patch(&MACHINES.resource, &[machine.name], &patch).await {
+        Err(failure) if failure.class == Class::Refused => machine.edit(seen, |raw| with_finalizer(raw, false)).await,
+        reply => reply.map(|raw| drop(machine.report(raw, seen))),
+    }
+}
+
 async fn review(set: &Target<'_>, selector: &str, seen: &mut Vec<Input>) -> Result<Outcome, Failure> {
     // The set first: marks written before this `replicas` are then certain to be in the list. So is a pause.
     let (_, controls) = futures::try_join!(set.get(seen), set.kube.get(&CONTROLS.resource, keys::CONTROLS))?;
     seen.extend(controls.map(|controls| Input::Sighted(CONTROLS.sighting(&controls))));
     let mut marked = Vec::new();
     let sight = |raw: Raw| {
-        let machine = sight::machine(&raw);
-        marked.extend(machine.status.node.filter(|_| machine.mark.is_some() && machine.deleted.is_none()));
-        Some(Input::Sighted(MACHINES.sighting(&raw)))
+        let sighting = MACHINES.sighting(&raw);
+        if let Event::Machine(machine) = &sighting.event
+            && machine.mark.is_some()
+            && machine.deleted.is_none()
+        {
+            marked.extend(machine.status.node.clone());
+        }
+        Some(Input::Sighted(sighting))
     };
     let machines = set.kube.list(&MACHINES.resource, &[("labelSelector", selector)], sight).await?;
     for some in marked.chunks(16) {

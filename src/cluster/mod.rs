@@ -7,6 +7,7 @@ mod client;
 mod commands;
 mod drain;
 mod ledger;
+mod raw;
 mod repair;
 mod settings;
 pub mod sight;
@@ -15,8 +16,9 @@ mod watch;
 
 pub use self::{
     announce::Announcement,
-    client::{Kube, Namespace, Raw, Resource},
+    client::{Kube, Namespace, Resource},
     commands::Commands,
+    raw::Raw,
     repair::{check as sight_check, set_controls},
     watch::watch_all,
 };

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     actors::Input,
     api::{
-        health_check::MachineHealthCheckSpec,
+        health_check::{MachineHealthCheckSpec, MaxUnhealthy},
         ids::Uid,
         keys::{self, API_VERSION},
         time::{Span, WallTime},
@@ -61,11 +61,7 @@ fn fill(seen: &mut CheckSeen, spec: MachineHealthCheckSpec) -> Result<(), String
         IntOrString::Int(count) => count.to_string(),
         IntOrString::String(text) => text,
     };
-    seen.max_unhealthy = match limit.strip_suffix('%') {
-        Some(percent) => percent.parse().map(MaxUnhealthy::Percent),
-        None => limit.parse().map(MaxUnhealthy::Machines),
-    }
-    .map_err(|_| format!("spec.maxUnhealthy: expected a number or a percentage such as 40%, found {limit:?}"))?;
+    seen.max_unhealthy = limit.parse().map_err(|fault| format!("spec.maxUnhealthy: {fault}, found {limit:?}"))?;
     if let Some(template) = spec.remediation_template {
         let [api_version, kind, name] =
             [template.api_version, template.kind, template.name].map(Option::unwrap_or_default);

@@ -1,6 +1,6 @@
 //! Boils objects down to sightings.
 
-use std::sync::Arc;
+use std::{cell::RefCell, collections::HashMap, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, Time};
 use kube::api::ObjectMeta;
@@ -16,7 +16,7 @@ use crate::{
         keys,
         machine::{Address, MachineSpec, MachineStatus},
         machine_set::MachineSetSpec,
-        provider,
+        provider::{self, ProviderSpec, SpecError},
         time::WallTime,
     },
     rules::{
@@ -40,7 +40,7 @@ pub static MACHINES: Watched = Watched {
     resource: Resource::MACHINES,
     only: None,
     object: |name| Object::Machine(name.into()),
-    event: |raw| Event::Machine(Box::new(machine(raw))),
+    event: |raw| Event::Machine(Arc::new(machine(raw))),
 };
 pub static SETS: Watched = Watched {
     kind: Kind::Sets,
@@ -54,7 +54,7 @@ pub static NODES: Watched = Watched {
     resource: Resource::NODES,
     only: None,
     object: |name| Object::Node(name.into()),
-    event: |raw| Event::Node(Box::new(node(raw))),
+    event: |raw| Event::Node(Arc::new(node(raw))),
 };
 
 pub static CHECKS: Watched = Watched {
@@ -107,11 +107,13 @@ fn recorded_annotations(metadata: &ObjectMeta) -> Labels {
     metadata.annotations.iter().flatten().filter(ours).map(|(key, value)| (key.clone(), value.clone())).collect()
 }
 
-/// The field manager that last wrote the field at `path`.
+/// The field manager that last wrote the field at `path`, which must be among those that `Raw` keeps track of.
 pub(super) fn writer<'a>(metadata: &'a ObjectMeta, path: &[&str]) -> Option<&'a ManagedFieldsEntry> {
     let owns = |entry: &&ManagedFieldsEntry| {
         let fields = entry.fields_v1.as_ref().map(|fields| &fields.0);
-        fields.and_then(|fields| path.iter().try_fold(fields, |fields, step| fields.get(format!("f:{step}")))).is_some()
+        fields
+            .and_then(|fields| path.iter().try_fold(fields, |fields, step| fields.get(format!("f:{step}"))))
+            .is_some_and(Value::is_object)
     };
     metadata.managed_fields.iter().flatten().filter(owns).max_by_key(|entry| wall(&entry.time))
 }
@@ -127,6 +129,21 @@ fn mark(metadata: &ObjectMeta) -> Option<Mark> {
         Some(Mark { at: stated.or_else(|| wall(&writer?.time)), by: writer.and_then(|writer| writer.manager.clone()) })
     });
     marks.max_by_key(|mark| mark.at)
+}
+
+/// A set's Machines all have the same one, so it is decoded once and shared.
+fn provider_spec(value: &Value) -> Result<Arc<ProviderSpec>, SpecError> {
+    const MOST_KEPT: usize = 2000;
+    thread_local! {
+        static DECODED: RefCell<HashMap<blake3::Hash, Result<Arc<ProviderSpec>, SpecError>>> = RefCell::default();
+    }
+    DECODED.with_borrow_mut(|decoded| {
+        if decoded.len() >= MOST_KEPT {
+            decoded.clear();
+        }
+        let text = serde_json::to_vec(value).expect("JSON can be written as JSON");
+        decoded.entry(blake3::hash(&text)).or_insert_with(|| provider::decode(Some(value)).map(Arc::new)).clone()
+    })
 }
 
 pub fn machine(raw: &Raw) -> MachineSeen {
@@ -160,7 +177,7 @@ pub fn machine(raw: &Raw) -> MachineSeen {
             annotations: for_node.annotations.unwrap_or_default(),
             taints: spec.taints.unwrap_or_default(),
         },
-        provider: provider::decode(Some(value)).map(Arc::new),
+        provider: provider_spec(value),
         credentials: provider::credentials_secret(value),
         status: Status {
             phase: status.phase.and_then(|phase| phase.parse().ok()),

@@ -50,7 +50,7 @@ async fn watch(watched: &'static Watched, kube: Kube, inbox: Inbox) {
 
 /// Lists, and then watches until something fails.
 async fn follow(watched: &Watched, kube: &Kube, inbox: &Inbox) -> watcher::Error {
-    let mut config = watcher::Config::default().page_size(250);
+    let mut config = watcher::Config::default().page_size(super::client::PAGE);
     config.field_selector = watched.only.map(|name| format!("metadata.name={name}"));
     let mut events = pin!(watcher(kube.api(&watched.resource), config));
     let (mut since, mut items) = (Instant::now(), Vec::new());

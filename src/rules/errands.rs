@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use smol_str::{SmolStr, ToSmolStr};
+use smol_str::SmolStr;
 
 use super::{
     action::{Action, Verb},
@@ -14,7 +14,7 @@ use super::{
     withheld::Withheld,
 };
 use crate::api::{
-    ids::Digest,
+    ids::{Digest, MachineName, Token},
     time::{Span, WallTime},
 };
 
@@ -31,17 +31,25 @@ pub struct Task {
 }
 
 impl Task {
+    pub fn launching(token: &Token) -> Self {
+        Self { verb: Verb::Launch, target: Some(token.into()) }
+    }
+
+    pub fn on(verb: Verb, machine: &MachineName) -> Self {
+        Self { verb, target: Some(machine.into()) }
+    }
+
     pub fn of(decision: &Decision) -> Self {
         let subject = &decision.subject;
         let target = match (&decision.action, &decision.actor) {
             (_, ActorId::Machine(_)) => None,
-            (Action::Decline { shape, .. }, _) => Some(shape.to_smolstr()),
-            (Action::Scale { .. }, _) => subject.set.as_ref().map(ToSmolStr::to_smolstr),
-            (Action::Untaint, _) => subject.node.as_ref().map(ToSmolStr::to_smolstr),
-            (Action::Resolve { group, .. }, _) => Some(group.to_smolstr()),
-            (Action::Launch(launch), _) => Some(launch.token.to_smolstr()),
-            (Action::Terminate { .. }, _) => subject.instance.as_ref().map(ToSmolStr::to_smolstr),
-            _ => subject.machine.as_ref().map(ToSmolStr::to_smolstr),
+            (Action::Decline { shape, .. }, _) => Some(shape.into()),
+            (Action::Scale { .. }, _) => subject.set.as_ref().map(Into::into),
+            (Action::Untaint, _) => subject.node.as_ref().map(Into::into),
+            (Action::Resolve { group, .. }, _) => Some(group.into()),
+            (Action::Launch(launch), _) => return Self::launching(&launch.token),
+            (Action::Terminate { .. }, _) => subject.instance.as_ref().map(Into::into),
+            _ => subject.machine.as_ref().map(Into::into),
         };
         Self { verb: decision.action.verb(), target }
     }
@@ -89,7 +97,7 @@ struct Repeat {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Errands {
-    pending: BTreeMap<Seq, Decision>,
+    pending: BTreeMap<Seq, Box<Decision>>,
     #[serde(with = "super::state::pairs")]
     busy: BTreeMap<Task, Seq>,
     #[serde(with = "super::state::pairs")]
@@ -109,11 +117,11 @@ pub struct Waiting {
 
 impl Errands {
     pub fn pending(&self) -> impl Iterator<Item = &Decision> {
-        self.pending.values()
+        self.pending.values().map(|decision| &**decision)
     }
 
     pub fn is_doing(&self, verb: Verb) -> bool {
-        self.pending().any(|decision| decision.action.verb() == verb)
+        self.busy.range(Task { verb, target: None }..).next().is_some_and(|(task, _)| task.verb == verb)
     }
 
     pub fn is_busy_with(&self, task: &Task) -> bool {
@@ -158,17 +166,21 @@ impl Errands {
             Action::Resume => self.waiting = None,
             _ if decision.action.verb().executor().is_some() => {
                 self.busy.insert(Task::of(decision), seq);
-                self.pending.insert(seq, decision.clone());
+                self.pending.insert(seq, Box::new(decision.clone()));
             }
             _ => {}
         }
     }
 
     /// Returns the decision that has ended, unless it was withheld, or a restart or a new object of its name voided it.
-    pub fn finished(&mut self, of: Seq, outcome: &Outcome, now: LogTime) -> Option<Decision> {
+    pub fn finished(&mut self, of: Seq, outcome: &Outcome, now: LogTime) -> Option<Box<Decision>> {
         let decision = self.pending.remove(&of)?;
         let task = Task::of(&decision);
         self.busy.remove(&task);
+        if self.pending.is_empty() {
+            // An emptied map keeps its node, and most actors are idle.
+            (self.pending, self.busy) = Default::default();
+        }
         if *outcome == Outcome::Withheld {
             self.withheld.add(&decision, now);
             return None;

@@ -1,5 +1,7 @@
 //! What machinist learns: changes in the cluster and in EC2, and how its own commands ended.
 
+use std::sync::Arc;
+
 use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
@@ -23,9 +25,9 @@ pub enum Event {
     Synced(Kind),
     /// Its watch has failed, so what is held of this kind may be out of date.
     Unsynced(Kind),
-    Machine(Box<MachineSeen>),
+    Machine(Arc<MachineSeen>),
     Set(Box<SetSeen>),
-    Node(Box<NodeSeen>),
+    Node(Arc<NodeSeen>),
     Check(Box<CheckSeen>),
     Controls(Box<ControlsSeen>),
     Autoscaling(Box<super::autoscaler::seen::Observed>),
@@ -53,7 +55,7 @@ pub enum Event {
     },
     /// These credentials may tag an instance only as they launch it.
     TaggingDenied(Scope),
-    Instance(Box<InstanceSeen>),
+    Instance(Arc<InstanceSeen>),
     /// Asked for by id in this account, and not there.
     InstanceAbsent {
         id: InstanceId,
@@ -125,7 +127,7 @@ pub enum Kind {
 }
 
 /// A watched object.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display)]
 #[serde(rename_all = "snake_case")]
 pub enum Object {
     #[display("machine {_0}")]

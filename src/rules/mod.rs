@@ -22,6 +22,7 @@ pub mod record;
 pub mod seen;
 pub mod set;
 pub mod state;
+pub mod table;
 pub mod withheld;
 
 /// Recorded at each start. Raise it when the same records can lead to other decisions.

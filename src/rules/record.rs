@@ -88,7 +88,7 @@ pub struct Subject {
 }
 
 /// Who decides. A turn's decisions are recorded in this order.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display)]
 #[serde(rename_all = "snake_case")]
 pub enum ActorId {
     #[display("set {_0}")]

@@ -226,7 +226,7 @@ pub struct InstanceSeen {
 }
 
 /// An instance's place in the call that launched it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Slot {
     pub token: Token,
     pub index: u32,

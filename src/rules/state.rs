@@ -1,7 +1,5 @@
 //! Everything that the log has taught so far, for those who read it with no actors running.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -10,6 +8,7 @@ use super::{
     own::Own,
     plan::Verdict,
     record::{ActorId, Record, Seq, Stamp},
+    table::Table,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -19,7 +18,7 @@ pub struct State {
     pub stamp: Stamp,
     pub facts: Facts,
     #[serde(with = "pairs")]
-    pub actors: BTreeMap<ActorId, Own>,
+    pub actors: Table<ActorId, Own>,
 }
 
 impl State {
@@ -49,16 +48,14 @@ impl State {
 pub mod pairs {
     use super::*;
 
-    pub fn serialize<K: Serialize, V: Serialize, S: serde::Serializer>(
-        map: &BTreeMap<K, V>,
-        to: S,
-    ) -> Result<S::Ok, S::Error> {
+    pub fn serialize<S: serde::Serializer>(map: impl IntoIterator<Item: Serialize>, to: S) -> Result<S::Ok, S::Error> {
         to.collect_seq(map)
     }
 
-    pub fn deserialize<'de, K: Deserialize<'de> + Ord, V: Deserialize<'de>, D: serde::Deserializer<'de>>(
-        from: D,
-    ) -> Result<BTreeMap<K, V>, D::Error> {
-        Ok(Vec::deserialize(from)?.into_iter().collect())
+    pub fn deserialize<'de, M, D: serde::Deserializer<'de>>(from: D) -> Result<M, D::Error>
+    where
+        M: IntoIterator<Item: Deserialize<'de>> + FromIterator<M::Item>,
+    {
+        Ok(Vec::<M::Item>::deserialize(from)?.into_iter().collect())
     }
 }

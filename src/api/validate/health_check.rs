@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Findings, read};
-use crate::api::{selector::Selector, time::Span};
+use crate::api::{health_check::MaxUnhealthy, selector::Selector, time::Span};
 
 pub fn check(spec: &Value, found: &mut Findings) {
     match read::<Selector>(&spec["selector"]) {
@@ -15,12 +15,9 @@ pub fn check(spec: &Value, found: &mut Findings) {
     }
     duration(&spec["nodeStartupTimeout"], ".spec.nodeStartupTimeout", found);
     let limit = &spec["maxUnhealthy"];
-    let is_limit = |text: &str| match text.strip_suffix('%') {
-        Some(percent) => percent.parse::<u8>().is_ok_and(|percent| percent <= 100),
-        None => text.parse::<u32>().is_ok(),
-    };
-    if limit.as_str().is_some_and(|text| !is_limit(text)) || limit.as_i64().is_some_and(|number| number < 0) {
-        found.fatal(".spec.maxUnhealthy", r#"expected a number of machines or 0% to 100%, such as 2 or "40%""#);
+    let written = limit.as_str().map(String::from).or(limit.as_i64().map(|number| number.to_string()));
+    if let Some(Err(fault)) = written.map(|text| text.parse::<MaxUnhealthy>()) {
+        found.fatal(".spec.maxUnhealthy", fault);
     }
     for (index, condition) in spec["unhealthyConditions"].as_array().into_iter().flatten().enumerate() {
         let path = |key: &str| format!(".spec.unhealthyConditions[{index}].{key}");

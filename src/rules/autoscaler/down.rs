@@ -60,7 +60,7 @@ pub fn decide(
         for &(machine, node, opened) in &group.working {
             let chosen = is_tainted(&node.seen) || in_flight(Verb::Taint, &node.seen);
             match keeps(group, machine, node, wanted, tuning, facts) {
-                Some(why) => kept.extend(chosen.then(|| (&node.seen, why.to_string()))),
+                Some(why) => kept.extend(chosen.then(|| (&*node.seen, why.to_string()))),
                 None if in_flight(Verb::Untaint, &node.seen) => {}
                 None => {
                     let Some((at, seq)) = known.read.vacated.get(&node.seen.name).copied().or(known.read.pods) else {
@@ -76,7 +76,7 @@ pub fn decide(
     candidates.sort_by_key(|one| (!one.chosen, one.empty.0, Reverse(one.machine.seen.created)));
 
     let mut spare = groups.iter().map(|group| give_up(group, facts, plan)).collect_vec();
-    let staying = facts.nodes.values().map(|node| &node.seen).filter(|node| !is_leaving(node, facts));
+    let staying = facts.nodes.values().map(|node| &*node.seen).filter(|node| !is_leaving(node, facts));
     let mut totals = Totals::of(&tuning.limits, staying);
     let delays = [
         (known.last_add, tuning.delay_after_add),
@@ -196,7 +196,7 @@ fn is_leaving(node: &NodeSeen, facts: &Facts) -> bool {
 /// Lifts our taint from each node that has a reason to stay and is not already on its way out.
 pub fn take_back(facts: &Facts, plan: &mut Plan, stays: impl Fn(&NodeSeen) -> Option<String>) {
     let tainted =
-        facts.nodes.values().map(|node| &node.seen).filter(|node| is_tainted(node) && !is_leaving(node, facts));
+        facts.nodes.values().map(|node| &*node.seen).filter(|node| is_tainted(node) && !is_leaving(node, facts));
     for node in tainted {
         let mut sent = plan.errands.pending().filter(|sent| sent.subject.node.as_ref() == Some(&node.name));
         let Some(why) = stays(node).filter(|_| !sent.any(|sent| sent.action.verb() == Verb::Retire)) else { continue };

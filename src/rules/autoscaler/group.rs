@@ -74,8 +74,7 @@ impl<'a> Group<'a> {
             let left = Span(tuning.provision_time.0.saturating_sub(Span::from(plan.now.time.since(seen.created)).0));
             let starved = known.starved.get(&seen.name).filter(|_| !seen.has_had_instance());
             // A startup taint can come after the Node has registered, from its Machine's spec.
-            let started =
-                node.filter(|node| !node.seen.taints.iter().any(|taint| is_startup(taint, &tuning.startup_taints)));
+            let started = node.filter(|node| !node.seen.taints.iter().any(|taint| known.is_startup_taint(&taint.key)));
             if let Some((node, opened)) = started.and_then(|node| Some((node, known.opened.get(&node.seen.name)?))) {
                 group.working.push((machine, node, *opened));
             } else if seen.has_failed() {
@@ -117,7 +116,7 @@ impl<'a> Group<'a> {
         let alike = |(machine, ..): &&(&MachineFacts, _, _)| instance_type(&machine.seen) == Some(wanted);
         // Taints that only some have were put there by hand.
         let live =
-            self.working.iter().filter(alike).map(|(_, node, _)| &node.seen).min_by_key(|node| node.taints.len());
+            self.working.iter().filter(alike).map(|(_, node, _)| &*node.seen).min_by_key(|node| node.taints.len());
         let past = known.sets.get(&self.set.name).and_then(|past| past.sample.as_ref());
         let remembered = past.filter(|(name, _)| name == wanted).map(|(_, node)| node);
         let hint = |key: &str| self.set.annotations.get(&format!("{CAPACITY_PREFIX}{key}")).map(String::as_str);
@@ -168,8 +167,7 @@ impl<'a> Group<'a> {
         ];
         labels.extend(placed.into_iter().filter_map(|(key, value)| Some((key.into(), value?.into()))));
         labels.extend(blueprint.labels.clone());
-        let starting = known.tuning().map_or(&[][..], |tuning| &tuning.startup_taints);
-        taints.retain(|taint| !is_startup(taint, starting));
+        taints.retain(|taint| !known.is_startup_taint(&taint.key));
         let shape = NodeShape { labels, taints, room }.with_daemons(known.read.daemons.as_deref()?);
         (capacity.millicores > 0 && capacity.memory > 0).then_some(NextNode { shape, capacity })
     }
@@ -180,10 +178,6 @@ fn parse_taint(text: &str) -> Option<Taint> {
     let (pair, effect) = text.rsplit_once(':')?;
     let (key, value) = pair.split_once('=').map_or((pair, None), |(key, value)| (key, Some(value.into())));
     Some(Taint { key: key.into(), value, effect: effect.into(), time_added: None })
-}
-
-fn is_startup(taint: &Taint, listed: &[String]) -> bool {
-    listed.contains(&taint.key) || taint.key.starts_with("startup-taint.")
 }
 
 /// Such a taint tells of one node's state, and not of its kind.

@@ -19,12 +19,11 @@ use crate::{
     },
 };
 
-/// A Node that is Ready and has one of these is still starting.
-const STARTUP_TAINTS: [&str; 4] = [
+/// Kubernetes lifts these from a new Node a moment after it is Ready.
+const NOT_YET_OPEN: [&str; 3] = [
     "node.kubernetes.io/not-ready",
     "node.kubernetes.io/network-unavailable",
     "node.cloudprovider.kubernetes.io/uninitialized",
-    "startup-taint.cluster-autoscaler.kubernetes.io/",
 ];
 /// A Node that had been Ready for this long when we first saw it is not new to the scheduler.
 const OLD_NEWS: Span = Span::minutes(1);
@@ -95,6 +94,11 @@ pub(super) struct Raise {
 }
 
 impl Known {
+    /// Some agent lifts such a taint once it has set the Node up.
+    pub fn is_startup_taint(&self, key: &String) -> bool {
+        key.starts_with("startup-taint.") || self.tuning().is_some_and(|tuning| tuning.startup_taints.contains(key))
+    }
+
     pub fn is_news(&self, observed: &Observed) -> bool {
         let read = &self.read;
         match observed {
@@ -242,7 +246,7 @@ impl Facts {
     }
 
     fn wake_starved(&self, woken: &mut Woken) {
-        let waiting = self.autoscaling.starved.keys().filter(|name| self.index.unlaunched.contains(name));
+        let waiting = self.autoscaling.starved.keys().filter(|name| self.needs_instance(name));
         woken.extend(waiting.cloned().map(ActorId::Machine));
     }
 
@@ -251,8 +255,7 @@ impl Facts {
         let Some(ready) = node.condition("Ready", "True").filter(|_| !known.opened.contains_key(&node.name)) else {
             return;
         };
-        let listed = known.tuning().map_or(&[][..], |tuning| &tuning.startup_taints);
-        let starting = |key: &String| listed.contains(key) || STARTUP_TAINTS.iter().any(|start| key.starts_with(start));
+        let starting = |key: &String| known.is_startup_taint(key) || NOT_YET_OPEN.contains(&key.as_str());
         // A GPU shows only once its driver is installed, which can be minutes after the Node is Ready.
         let awaits_gpu = node.labels.contains_key(keys::ACCELERATOR) && node.size.allocatable.gpus() == 0;
         if !awaits_gpu && !node.taints.iter().any(|taint| starting(&taint.key)) {
@@ -304,7 +307,7 @@ impl Facts {
                 let past = known.sets.entry(set.clone()).or_default();
                 match subject.node.as_ref().and_then(|name| self.nodes.get(name)) {
                     Some(node) => {
-                        past.sample = instance_type(machine).map(|name| (name.into(), node.seen.clone()));
+                        past.sample = instance_type(machine).map(|name| (name.into(), (*node.seen).clone()));
                         known.last_delete = Some(now);
                     }
                     None => {

@@ -142,7 +142,7 @@ impl<'a> Packing<'a> {
         let read = &facts.autoscaling.read;
         let next = |group: &Group| group.next.as_ref().map(|next| next.shape.clone()).unwrap_or_default();
         let mut shapes: Vec<_> = groups.iter().map(next).collect();
-        let mut totals = Totals::of(&tuning.limits, facts.nodes.values().map(|node| &node.seen));
+        let mut totals = Totals::of(&tuning.limits, facts.nodes.values().map(|node| &*node.seen));
         let mut bins = Vec::new();
         for (index, group) in groups.iter().enumerate() {
             let room = shapes[index].room.clone();

@@ -1,7 +1,5 @@
 //! The case for removing one Machine, made afresh each turn so that nothing is done on an old finding.
 
-use std::collections::BTreeMap;
-
 use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
@@ -38,20 +36,13 @@ pub struct Case<'a> {
     pub bar: Option<Hold>,
 }
 
-/// Each check's count, taken at most once in a turn.
-pub type Censuses<'a> = BTreeMap<&'a CheckName, Census>;
-
 impl<'a> Case<'a> {
     /// The strongest case: one that nothing bars, that has yet to be acted on, and of those a spot interruption.
-    pub fn against(
-        machine: &'a MachineFacts,
-        facts: &'a Facts,
-        now: LogTime,
-        censuses: &mut Censuses<'a>,
-    ) -> Option<Self> {
-        let by_checks = machine.condemned.iter().filter_map(|(name, &(cause, _))| {
-            Self::by_check(machine, facts.checks.get(name)?, cause, facts, now, censuses)
-        });
+    pub fn against(machine: &'a MachineFacts, facts: &'a Facts, now: LogTime) -> Option<Self> {
+        let by_checks = machine
+            .condemned
+            .iter()
+            .filter_map(|(name, &(cause, _))| Self::by_check(machine, facts.checks.get(name)?, cause, facts, now));
         let cases = Self::by_notice(machine, facts).into_iter().chain(by_checks).map(|mut case| {
             let unowned = case.remedy == Remedy::Delete && machine.seen.owner.is_none();
             case.bar = facts.pause(machine.seen.set().as_ref()).or(case.bar).or(unowned.then_some(Hold::NoOwner));
@@ -79,13 +70,12 @@ impl<'a> Case<'a> {
         cause: Seq,
         facts: &Facts,
         now: LogTime,
-        censuses: &mut Censuses<'a>,
     ) -> Option<Self> {
         let applies = check.hands_off.is_none() && check.selector.matches(&machine.seen.labels);
         let Health::Sick { symptom, since } = applies.then(|| diagnose(check, machine, facts, now))? else {
             return None;
         };
-        let census = *censuses.entry(&check.name).or_insert_with(|| Census::take(check, facts, now, |_, _| {}));
+        let census = Census::take(check, facts);
         let bar = match (check.paused, census.allows_repair()) {
             (true, _) => Some(Hold::CheckPaused(check.name.clone())),
             (_, false) => Some(Hold::TooManyUnhealthy(check.name.clone())),

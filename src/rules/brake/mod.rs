@@ -10,10 +10,7 @@ mod hold;
 use std::collections::BTreeMap;
 
 pub use self::{book::Book, case::Grounds, hold::Hold};
-use self::{
-    book::Terms,
-    case::{Case, Censuses},
-};
+use self::{book::Terms, case::Case};
 use super::{
     action::Action,
     facts::{Facts, MachineFacts},
@@ -37,8 +34,7 @@ struct Brake<'a> {
 }
 
 pub fn decide(facts: &Facts, plan: &mut Plan) {
-    let mut censuses = Censuses::new();
-    let cases = facts.ailing().filter_map(|machine| Case::against(machine, facts, plan.now.clock, &mut censuses));
+    let cases = facts.ailing().filter_map(|machine| Case::against(machine, facts, plan.now.clock));
     let cases: BTreeMap<_, _> = cases.map(|case| (&case.machine.seen.name, case)).collect();
     let mut book = facts.book.clone();
     book.tidy(facts, plan, |machine| {
@@ -46,7 +42,7 @@ pub fn decide(facts: &Facts, plan: &mut Plan) {
             [keys::REMEDIATED_FOR, keys::BARE_METAL_REMEDIATION].map(|key| machine.seen.annotations.contains_key(key));
         handed_over.contains(&true) || cases.get(&machine.seen.name).is_some_and(|case| case.bar.is_none())
     });
-    let slots = if cases.is_empty() { 0 } else { slots(facts) };
+    let slots = (facts.roll.checked * facts.policy().repair_slots_percent / 100).max(1);
     let mut brake = Brake { facts, cases: &cases, book, slots, lift: lift(facts, plan) };
 
     // The longest sick go first.
@@ -66,15 +62,6 @@ pub fn decide(facts: &Facts, plan: &mut Plan) {
         let reason = Reason::RepairsChanged { slots_taken: brake.book.slots_taken() };
         plan.send(Action::Book { version: facts.book_version.clone(), book: brake.book }, reason);
     }
-}
-
-fn slots(facts: &Facts) -> u32 {
-    let checked = |machine: &&MachineFacts| {
-        machine.seen.deleted.is_none()
-            && facts.checks.values().any(|check| check.selector.matches(&machine.seen.labels))
-    };
-    let checked = facts.machines.values().map(|machine| &**machine).filter(checked).count() as u32;
-    (checked * facts.policy().repair_slots_percent / 100).max(1)
 }
 
 fn lift<'a>(facts: &'a Facts, plan: &mut Plan) -> Option<&'a Lift> {

@@ -31,11 +31,8 @@ impl Facts {
             Event::Unsynced(kind) => drop(self.synced.remove(kind)),
             Event::Machine(seen) => self.put_machine(&seen.name, Some(seen), seq, now, woken),
             Event::Gone(Object::Machine(name)) => self.put_machine(name, None, seq, now, woken),
-            Event::Set(seen) => self.put_set(seen, seq, woken),
-            Event::Gone(Object::Set(name)) => {
-                self.sets.remove(name);
-                woken.extend([ActorId::Set(name.clone()), ActorId::Brake]);
-            }
+            Event::Set(seen) => self.put_set(&seen.name, Some(seen), seq, woken),
+            Event::Gone(Object::Set(name)) => self.put_set(name, None, seq, woken),
             Event::Node(seen) => self.put_node(&seen.name, Some(seen), now, woken),
             Event::Gone(Object::Node(name)) => self.put_node(name, None, now, woken),
             Event::Check(seen) => self.put_check(&seen.name, Some(seen), woken),
@@ -72,7 +69,7 @@ impl Facts {
             }
             Event::InstanceUnlisted(id) => {
                 if let Some(instance) = self.instances.remove(id) {
-                    self.index.instance(&instance, false);
+                    self.index.instance(id, Some(&instance), None);
                     self.wake_for_instance(&instance, woken);
                 }
             }
@@ -94,7 +91,7 @@ impl Facts {
                 let Some(machine) = self.machines.get_mut(name) else { continue };
                 let is_final = verb == Verb::Reject;
                 machine.launch_trouble = Some(LaunchTrouble { failure: failure.clone(), is_final, decided: seq });
-                self.index.machine(machine, true);
+                self.enrol(name, Newly::None, woken);
                 woken.insert(ActorId::Machine(name.clone()));
             }
         }
@@ -109,94 +106,130 @@ impl Facts {
     fn put_machine(
         &mut self,
         name: &MachineName,
-        seen: Option<&MachineSeen>,
+        seen: Option<&Arc<MachineSeen>>,
         seq: Seq,
         now: LogTime,
         woken: &mut Woken,
     ) {
         let old = self.machines.remove(name);
         let new = seen.map(|seen| Box::new(MachineFacts::after(old.as_deref(), seen, seq, now)));
-        fn standing(machine: &Option<Box<MachineFacts>>) -> Option<impl PartialEq> {
-            let seen = &machine.as_ref()?.seen;
+        let (old, seen) = (old.as_ref().map(|old| &*old.seen), seen.map(|seen| &**seen));
+        self.index.machine(name, old, seen);
+        self.index.ailment(name, new.as_deref());
+        // Whether a launch is safe also depends on annotations. After a failure the launcher has its timer.
+        let launchable = new.as_ref().is_some_and(|new| new.needs_instance() && new.launch_trouble.is_none());
+        woken.extend(launchable.then_some(ActorId::Launcher));
+        new.map(|new| self.machines.insert(name.clone(), new));
+
+        let relabelled = old.map(|old| &old.labels) != seen.map(|seen| &seen.labels);
+        self.enrol(name, if relabelled { Newly::Any } else { Newly::None }, woken);
+        fn standing(seen: &MachineSeen) -> impl PartialEq {
             let remediation = [keys::BARE_METAL_REMEDIATION, keys::REMEDIATED_FOR].map(|key| seen.annotations.get(key));
             let health = (seen.claim(), &seen.status.node, seen.has_failed(), seen.provider.is_ok(), remediation);
-            Some((&seen.labels, &seen.owner, seen.deleted, &seen.hands_off, health))
+            (&seen.owner, seen.deleted, &seen.hands_off, health)
         }
-        let others_care = standing(&old) != standing(&new);
-        for (machine, present) in old.iter().map(|old| (old, false)).chain(new.iter().map(|new| (new, true))) {
-            self.index.machine(machine, present);
-            if others_care {
-                self.wake_overseers(&machine.seen, woken);
-            }
-            if machine.needs_instance() || self.index.slots.contains_key(&machine.seen.uid) {
-                woken.insert(ActorId::Launcher);
-            }
-            machine.seen.claim().inspect(|id| self.wake_claimants(id, woken));
+        if relabelled || old.map(standing) != seen.map(standing) {
+            woken.insert(ActorId::Brake);
         }
-        self.machines.extend(new.map(|new| (name.clone(), new)));
-        if let Some((id, old)) = old.and_then(|old| Some((old.seen.claim()?, old))) {
+
+        let [before, after] = [old, seen].map(|seen| seen.map(|seen| (&seen.uid, seen.claim())));
+        if before != after {
+            for (uid, claim) in before.iter().chain(&after) {
+                let named = claim.as_ref().and_then(|id| self.instances.get(id)?.slot.clone());
+                for slot in named.into_iter().chain(self.index.slots.get(uid).cloned()) {
+                    self.account_for(&slot, woken);
+                }
+            }
+        }
+        for id in before.iter().chain(&after).filter_map(|(_, claim)| claim.as_ref()) {
+            self.wake_claimants(id, woken);
+        }
+        if let Some((old, (_, Some(id)))) = old.zip(before.as_ref()).filter(|_| before != after) {
             // No listing will show an instance that lacks the cluster's tag, so none would show that it has gone.
             let listed = |instance: &InstanceSeen| {
-                old.seen.cluster().is_some_and(|cluster| instance.tags.contains_key(&cluster.tag()))
+                old.cluster().is_some_and(|cluster| instance.tags.contains_key(&cluster.tag()))
             };
-            self.forget_unless(&id, listed);
+            self.forget_unless(id, listed);
         }
         woken.insert(ActorId::Machine(name.clone()));
     }
 
-    fn put_set(&mut self, seen: &SetSeen, seq: Seq, woken: &mut Woken) {
-        let mut new = SetFacts { seen: seen.clone(), scaled: (seq, None), former_selector: None };
-        if let Some(old) = self.sets.remove(&seen.name) {
-            new.scaled = if old.seen.replicas == seen.replicas { old.scaled } else { (seq, Some(old.seen.replicas)) };
-            let edited = old.seen.selector != seen.selector;
-            new.former_selector = if edited { Some(old.seen.selector) } else { old.former_selector };
+    fn put_set(&mut self, name: &SetName, seen: Option<&SetSeen>, seq: Seq, woken: &mut Woken) {
+        let old = self.sets.remove(name);
+        if let Some(seen) = seen {
+            let mut new = SetFacts { seen: seen.clone(), scaled: (seq, None), former_selector: None };
+            if let Some(SetFacts { seen: old, scaled, former_selector }) = &old {
+                new.scaled = if old.replicas == seen.replicas { *scaled } else { (seq, Some(old.replicas)) };
+                let edited = old.selector != seen.selector;
+                new.former_selector = if edited { Some(old.selector.clone()) } else { former_selector.clone() };
+            }
+            self.sets.insert(name.clone(), new);
         }
-        self.sets.insert(seen.name.clone(), new);
-        woken.extend([ActorId::Set(seen.name.clone()), ActorId::Brake]);
+        let [before, after] = [old.as_ref().map(|old| &old.seen), seen]
+            .map(|seen| seen.map(|seen| (&seen.uid, &seen.selector, &seen.template_labels)));
+        if before != after {
+            let owners = before.iter().chain(&after).map(|(uid, ..)| Some(*uid)).chain([None]);
+            let names: Vec<_> = owners.flat_map(|owner| self.owned_by(owner)).map(|m| m.seen.name.clone()).collect();
+            names.iter().for_each(|name| self.enrol(name, Newly::None, woken));
+        }
+        woken.extend([ActorId::Set(name.clone()), ActorId::Brake]);
     }
 
-    fn put_node(&mut self, name: &NodeName, seen: Option<&NodeSeen>, now: LogTime, woken: &mut Woken) {
+    fn put_node(&mut self, name: &NodeName, seen: Option<&Arc<NodeSeen>>, now: LogTime, woken: &mut Woken) {
         let old = self.nodes.remove(name);
         let new = seen.map(|seen| Box::new(NodeFacts::after(old.as_deref(), seen, self.policy().repair_settle, now)));
-        fn standing(node: &Option<Box<NodeFacts>>) -> Option<impl PartialEq> {
-            node.as_ref().map(|node| (&node.seen.provider_id, &node.seen.conditions))
+        self.index.node(name, old.as_deref(), new.as_deref());
+        new.map(|new| self.nodes.insert(name.clone(), new));
+        let sides = [old.as_ref().map(|old| &old.seen), seen];
+        let [before, after] = sides.map(|seen| seen.map(|seen| (&seen.provider_id, &seen.conditions)));
+        for machine in self.machines_on(sides.into_iter().flatten()) {
+            self.enrol(&machine, Newly::None, woken);
+            woken.extend([ActorId::Machine(machine)].into_iter().chain((before != after).then_some(ActorId::Brake)));
         }
-        let others_care = standing(&old) != standing(&new);
-        for (node, present) in old.iter().map(|old| (old, false)).chain(new.iter().map(|new| (new, true))) {
-            self.index.node(node, present);
-            let by_id = node.seen.instance().into_iter().flat_map(|id| self.index.claimants.get(&id));
-            let by_ip = node.seen.internal_ip.iter().flat_map(|ip| self.index.machines_by_ip.get(&ip.into()));
-            for machine in by_id.chain(by_ip) {
-                woken.insert(ActorId::Machine(machine.clone()));
-                if others_care {
-                    self.wake_overseers(&self.machines[machine].seen, woken);
-                }
-            }
-        }
-        self.nodes.extend(new.map(|new| (name.clone(), new)));
-        if let Some(old) = old.filter(|_| seen.is_some_and(NodeSeen::is_ready)) {
-            self.reprieve_companions(&old, now);
+        if let Some(old) = old.filter(|_| seen.is_some_and(|seen| seen.is_ready())) {
+            self.reprieve_companions(&old, now, woken);
         }
     }
 
-    fn put_instance(&mut self, seen: &InstanceSeen, woken: &mut Woken) {
-        self.absences.remove(&seen.id);
-        if let Some(old) = self.instances.insert(seen.id.clone(), Box::new(seen.clone())) {
-            self.index.instance(&old, false);
+    /// Every Machine that these Nodes may bear on.
+    pub(super) fn machines_on<'a>(&self, nodes: impl IntoIterator<Item = &'a Arc<NodeSeen>>) -> BTreeSet<MachineName> {
+        let (index, mut machines) = (&self.index, BTreeSet::new());
+        for node in nodes {
+            let by_id = node.instance().into_iter().flat_map(|id| index.claimants.get(&id));
+            let by_ip = node.internal_ip.iter().flat_map(|ip| index.machines_by_ip.get(&ip.into()));
+            machines.extend(by_id.chain(by_ip).chain(index.machines_by_node.get(&node.name)).cloned());
         }
-        self.index.instance(seen, true);
+        machines
+    }
+
+    fn put_instance(&mut self, seen: &Arc<InstanceSeen>, woken: &mut Woken) {
+        self.absences.remove(&seen.id);
+        let old = self.instances.insert(seen.id.clone(), seen.clone());
+        self.index.instance(&seen.id, old.as_deref(), Some(seen));
+        if let Some(left) =
+            old.as_ref().and_then(|old| old.slot.as_ref()).filter(|slot| Some(*slot) != seen.slot.as_ref())
+        {
+            self.strike_from(left, &seen.id);
+            self.account_for(left, woken);
+        }
+        seen.slot.iter().for_each(|slot| self.account_for(slot, woken));
         self.wake_for_instance(seen, woken);
         self.forget_if_done(&seen.id);
     }
 
     fn put_launch(&mut self, token: &Token, launch: Option<&Launch>, now: LogTime, woken: &mut Woken) {
         let old = self.launches.remove(token).map(|open| open.launch);
-        for (launch, present) in old.iter().map(|old| (old, false)).chain(launch.map(|new| (new, true))) {
-            self.index.launch(launch, present);
-            woken.extend(launch.machines.iter().map(|(name, _)| ActorId::Machine(name.clone())));
+        self.loose.remove(token);
+        old.iter().for_each(|old| self.index.launch(old, false));
+        if let Some(launch) = launch {
+            self.index.launch(launch, true);
+            self.launches.insert(token.clone(), OpenLaunch { launch: launch.clone(), first_seen: now });
         }
-        self.launches
-            .extend(launch.map(|launch| (token.clone(), OpenLaunch { launch: launch.clone(), first_seen: now })));
+        for (slot, (name, _)) in old.iter().chain(launch).flat_map(Launch::slots) {
+            self.account_for(&slot, woken);
+            self.enrol(name, Newly::None, woken);
+            woken.insert(ActorId::Machine(name.clone()));
+        }
         let slots = old.iter().flat_map(Launch::slots);
         let made: Vec<_> = slots.flat_map(|(slot, _)| self.index.instances_by_slot.get(&slot)).cloned().collect();
         made.iter().for_each(|id| self.forget_if_done(id));
@@ -215,7 +248,7 @@ impl Facts {
             && (instance.state.is_ending() || !listed(instance))
             && !self.is_spoken_for(instance)
         {
-            self.index.instance(instance, false);
+            self.index.instance(id, Some(instance), None);
             self.instances.remove(id);
         }
     }
@@ -230,31 +263,19 @@ impl Facts {
         woken.extend(self.index.claimants.get(instance).cloned().map(ActorId::Machine));
     }
 
-    fn wake_overseers(&self, machine: &MachineSeen, woken: &mut Woken) {
-        self.wake_repair(woken);
-        match machine.owner {
-            Some(_) => woken.extend(machine.set().map(ActorId::Set)),
-            None => woken.extend(self.sets.keys().cloned().map(ActorId::Set)),
-        }
-    }
-
     fn wake_for_instance(&self, instance: &InstanceSeen, woken: &mut Woken) {
         self.wake_claimants(&instance.id, woken);
         woken.extend(instance.state.is_ending().then_some(ActorId::Brake));
-        let named = instance.tags.get(keys::NAME_TAG).map(MachineName::new);
-        woken.extend(named.filter(|name| self.machines.contains_key(name)).map(ActorId::Machine));
-        if let Some(slot) = &instance.slot
-            && let Some(open) = self.launches.get(&slot.token)
-        {
-            let machine = open.launch.machines.get(slot.index as usize);
-            woken
-                .extend(machine.map(|(name, _)| ActorId::Machine(name.clone())).into_iter().chain([ActorId::Launcher]));
-        }
+        let named = instance.tags.get(keys::NAME_TAG).and_then(|name| self.machines.get(&MachineName::new(name)));
+        woken.extend(named.map(|named| ActorId::Machine(named.seen.name.clone())));
+        woken.extend(named.filter(|named| named.needs_instance()).map(|_| ActorId::Launcher));
+        let meant_for = |slot: &Slot| self.launches.get(&slot.token)?.launch.machines.get(slot.index as usize);
+        woken.extend(instance.slot.as_ref().and_then(meant_for).map(|(name, _)| ActorId::Machine(name.clone())));
     }
 }
 
 impl MachineFacts {
-    fn after(old: Option<&Self>, seen: &MachineSeen, seq: Seq, now: LogTime) -> Self {
+    fn after(old: Option<&Self>, seen: &Arc<MachineSeen>, seq: Seq, now: LogTime) -> Self {
         let same_request = old.filter(|old| old.seen.provider == seen.provider && old.seen.cluster() == seen.cluster());
         let lost_label = |old: &Self| old.seen.labels.iter().any(|(key, value)| seen.labels.get(key) != Some(value));
         Self {

@@ -3,15 +3,25 @@
 mod fold;
 mod handback;
 mod index;
+mod loose;
 mod news;
 mod repair;
+mod roll;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 use strum::EnumCount;
 
-pub use self::index::Index;
+use self::roll::Newly;
+pub use self::{
+    index::Index,
+    loose::Loose,
+    roll::{Queue, Roll, Roster},
+};
 use super::{
     brake::{Book, Hold},
     event::{Kind, Object, Start},
@@ -22,6 +32,7 @@ use super::{
     record::{ActorId, LogTime, Seq, Subject},
     seen::*,
     state::pairs,
+    table::Table,
 };
 use crate::api::{ids::*, keys, selector::Selector};
 
@@ -38,10 +49,10 @@ pub struct Facts {
     pub started_at: LogTime,
     pub synced: BTreeSet<Kind>,
     pub infrastructure: Infrastructure,
-    pub machines: BTreeMap<MachineName, Box<MachineFacts>>,
+    pub machines: Table<MachineName, Box<MachineFacts>>,
     pub sets: BTreeMap<SetName, SetFacts>,
-    pub nodes: BTreeMap<NodeName, Box<NodeFacts>>,
-    pub instances: BTreeMap<InstanceId, Box<InstanceSeen>>,
+    pub nodes: Table<NodeName, Box<NodeFacts>>,
+    pub instances: Table<InstanceId, Arc<InstanceSeen>>,
     pub absences: BTreeMap<InstanceId, Absence>,
     /// Only scopes read since the start are here, so an old journal's instances are not taken for the present.
     #[serde(with = "pairs")]
@@ -56,6 +67,10 @@ pub struct Facts {
     pub book: Book,
     #[serde(skip)]
     pub index: Index,
+    #[serde(skip)]
+    pub roll: Roll,
+    #[serde(skip)]
+    pub loose: Table<Token, Loose>,
 }
 
 impl Serialize for Facts {
@@ -67,17 +82,26 @@ impl Serialize for Facts {
 impl<'de> Deserialize<'de> for Facts {
     fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let mut facts = Self::deserialize(from)?;
-        facts.machines.values().for_each(|machine| facts.index.machine(machine, true));
-        facts.nodes.values().for_each(|node| facts.index.node(node, true));
-        facts.instances.values().for_each(|instance| facts.index.instance(instance, true));
-        facts.launches.values().for_each(|open| facts.index.launch(&open.launch, true));
+        let Self { index, machines, nodes, instances, launches, .. } = &mut facts;
+        for (name, machine) in &*machines {
+            index.machine(name, None, Some(&machine.seen));
+            index.ailment(name, Some(machine));
+        }
+        nodes.iter().for_each(|(name, node)| index.node(name, None, Some(node)));
+        instances.iter().for_each(|(id, instance)| index.instance(id, None, Some(instance)));
+        launches.values().for_each(|open| index.launch(&open.launch, true));
+
+        let slots: Vec<_> = launches.values().flat_map(|open| open.launch.slots()).map(|(slot, _)| slot).collect();
+        let (names, woken) = (machines.keys().cloned().collect::<Vec<_>>(), &mut Woken::new());
+        names.iter().for_each(|name| facts.enrol(name, Newly::Any, woken));
+        slots.iter().for_each(|slot| facts.account_for(slot, woken));
         Ok(facts)
     }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct MachineFacts {
-    pub seen: MachineSeen,
+    pub seen: Arc<MachineSeen>,
     pub first_seen: LogTime,
     /// First seen with no phase, so no other controller has begun to launch for it.
     pub untouched: bool,
@@ -121,7 +145,7 @@ pub struct SetFacts {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NodeFacts {
-    pub seen: NodeSeen,
+    pub seen: Arc<NodeSeen>,
     pub first_seen: LogTime,
     /// When each of its conditions was first seen as it is.
     condition_times: Vec<LogTime>,
@@ -168,6 +192,10 @@ impl Facts {
         &self.start.policy
     }
 
+    pub fn needs_instance(&self, machine: &MachineName) -> bool {
+        self.machines.get(machine).is_some_and(|machine| machine.needs_instance())
+    }
+
     pub fn is_synced(&self) -> bool {
         self.synced.len() == Kind::COUNT
     }
@@ -211,7 +239,7 @@ impl Facts {
     }
 
     pub fn owned_by(&self, owner: Option<&Uid>) -> impl Iterator<Item = &MachineFacts> + use<'_> {
-        self.index.owned.get(&owner.cloned()).map(|name| &*self.machines[name])
+        self.index.owned.get(&owner.cloned()).into_iter().flatten().map(|name| &*self.machines[name])
     }
 
     /// Something unique to this start of the daemon, this turn and `what`.

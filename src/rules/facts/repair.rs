@@ -13,7 +13,7 @@ const ONE_FAILURE: Span = Span::minutes(2);
 const WELL_AFTER_JOINING: Span = Span::minutes(10);
 
 impl NodeFacts {
-    pub(super) fn after(old: Option<&Self>, seen: &NodeSeen, settle: Span, now: LogTime) -> Self {
+    pub(super) fn after(old: Option<&Self>, seen: &Arc<NodeSeen>, settle: Span, now: LogTime) -> Self {
         let since = |condition: &NodeCondition| {
             let old = old?;
             Some(old.condition_times[old.seen.conditions.iter().position(|held| held == condition)?])
@@ -76,27 +76,40 @@ impl Facts {
     }
 
     /// A Node that comes back from a mass failure shows that it is passing, so its companions' timeouts start again.
-    pub(super) fn reprieve_companions(&mut self, recovered: &NodeFacts, now: LogTime) {
+    pub(super) fn reprieve_companions(&mut self, recovered: &NodeFacts, now: LogTime, woken: &mut Woken) {
         let Some(began) = recovered.down_since else { return };
         let together = |since: LogTime| since.since(began).max(began.since(since)) <= ONE_FAILURE;
         let companions: Vec<_> =
-            self.index.down.iter().filter(|name| self.nodes[*name].down_since.is_some_and(together)).collect();
+            self.index.down.iter().filter(|name| self.nodes[*name].down_since.is_some_and(together)).cloned().collect();
         let mass = (companions.len() + 1) * 100 > self.nodes.len() * self.policy().repair_slots_percent as usize;
         if mass || recovered.reprieved.is_some() {
-            for name in companions {
+            for name in &companions {
                 self.nodes.entry(name.clone()).and_modify(|node| node.reprieved = Some(now));
+            }
+            for machine in self.machines_on(companions.iter().map(|name| &self.nodes[name].seen)) {
+                self.enrol(&machine, Newly::None, woken);
             }
         }
     }
 
     pub(super) fn put_check(&mut self, name: &CheckName, seen: Option<&CheckSeen>, woken: &mut Woken) {
-        match seen {
-            Some(seen) => drop(self.checks.insert(name.clone(), seen.clone())),
+        let old = match seen {
+            Some(seen) => self.checks.insert(name.clone(), seen.clone()),
             None => {
-                self.checks.remove(name);
                 for machine in self.index.ailing.clone() {
                     self.change_machine(&machine, |machine| machine.condemned.retain(|check, _| check != name));
                 }
+                self.checks.remove(name)
+            }
+        };
+        let [before, after] =
+            [old.as_ref(), seen].map(|seen| seen.map(|seen| (&seen.selector, &seen.conditions, seen.startup_timeout)));
+        if before != after {
+            let selected = |machine: &MachineFacts| {
+                before.iter().chain(&after).any(|(selector, ..)| selector.matches(&machine.seen.labels))
+            };
+            for machine in self.machines.keys_where(|machine| selected(machine)) {
+                self.enrol(&machine, Newly::This(name), woken);
             }
         }
         woken.extend([ActorId::Check(name.clone()), ActorId::Brake]);
@@ -152,18 +165,14 @@ impl Facts {
             (Action::Unhold, ..) => self.change_machine(name, |machine| machine.hold = None),
             _ => return,
         }
-        woken.insert(ActorId::Machine(name.clone()));
-        self.wake_repair(woken);
+        let condemning = self.machines.get(name).into_iter().flat_map(|machine| machine.condemned.keys());
+        woken.extend(condemning.cloned().map(ActorId::Check).chain([ActorId::Machine(name.clone()), ActorId::Brake]));
     }
 
     fn change_machine(&mut self, name: &MachineName, change: impl FnOnce(&mut MachineFacts)) {
         if let Some(machine) = self.machines.get_mut(name) {
             change(machine);
-            self.index.machine(machine, true);
+            self.index.ailment(name, Some(machine));
         }
-    }
-
-    pub(super) fn wake_repair(&self, woken: &mut Woken) {
-        woken.extend(self.checks.keys().cloned().map(ActorId::Check).chain([ActorId::Brake]));
     }
 }

@@ -101,20 +101,9 @@ pub struct Census {
 }
 
 impl Census {
-    pub fn take<'a>(
-        check: &CheckSeen,
-        facts: &'a Facts,
-        now: LogTime,
-        mut each: impl FnMut(&'a MachineFacts, Health),
-    ) -> Self {
-        let mut census = Self::default();
-        for machine in facts.machines.values().filter(|machine| check.selector.matches(&machine.seen.labels)) {
-            let health = diagnose(check, machine, facts, now);
-            census.expected += 1;
-            census.unhealthy += u32::from(!matches!(health, Health::Healthy));
-            each(machine, health);
-        }
-        Self { allowed: check.max_unhealthy.of(census.expected), ..census }
+    pub fn take(check: &CheckSeen, facts: &Facts) -> Self {
+        let ward = facts.roll.ward(&check.name);
+        Self { expected: ward.expected, unhealthy: ward.unhealthy, allowed: check.max_unhealthy.of(ward.expected) }
     }
 
     pub fn allows_repair(&self) -> bool {

@@ -20,26 +20,32 @@ use super::{
 use crate::api::{
     condition::{self, Condition},
     health_check::MachineHealthCheckStatus,
-    keys,
 };
 
 pub fn decide(check: &CheckSeen, facts: &Facts, plan: &mut Plan) {
     if let Some(why) = &check.hands_off {
         return plan.wait(Reason::LeftAlone(why.clone()));
     }
-    let mut sick = BTreeSet::new();
-    let census = Census::take(check, facts, plan.now.clock, |machine, health| match health {
-        Health::Sick { symptom, .. } => {
-            sick.insert(&machine.seen.name);
-            if !machine.condemned.contains_key(&check.name) {
-                plan.subject = facts.subject(&machine.seen);
-                plan.note(Action::Condemn, Reason::Unhealthy { check: check.name.clone(), symptom });
-            }
+    let (ward, census, mut sick) = (facts.roll.ward(&check.name), Census::take(check, facts), BTreeSet::new());
+    for (due, name) in &ward.due {
+        if !plan.reached(*due) {
+            break;
         }
-        Health::Doubtful(due) => drop(due.map(|due| plan.reached(due))),
-        Health::Healthy if !check.paused => end_remediation(check, machine, facts, plan),
-        Health::Healthy => {}
-    });
+        sick.insert(name);
+        let machine = &facts.machines[name];
+        if !machine.condemned.contains_key(&check.name)
+            && let Health::Sick { symptom, .. } = diagnose(check, machine, facts, plan.now.clock)
+        {
+            plan.subject = facts.subject(&machine.seen);
+            plan.note(Action::Condemn, Reason::Unhealthy { check: check.name.clone(), symptom });
+        }
+    }
+    if let (Remedy::Template(template), false) = (&check.remedy, check.paused) {
+        for name in &ward.mended {
+            plan.subject = facts.subject(&facts.machines[name].seen);
+            plan.send(Action::EndRemediation(template.clone()), Reason::Recovered(check.name.clone()));
+        }
+    }
     let mut holds = Vec::new();
     for machine in facts.ailing().filter(|machine| machine.condemned.contains_key(&check.name)) {
         if sick.contains(&machine.seen.name) {
@@ -71,15 +77,6 @@ fn recovery(check: &CheckSeen, machine: &MachineFacts, facts: &Facts) -> Reason 
         }
         _ if node.is_some_and(|node| node.reprieved.is_some()) => Reason::Reprieved,
         _ => Reason::Recovered(check.name.clone()),
-    }
-}
-
-fn end_remediation(check: &CheckSeen, machine: &MachineFacts, facts: &Facts, plan: &mut Plan) {
-    if let Remedy::Template(template) = &check.remedy
-        && machine.seen.annotations.get(keys::REMEDIATED_FOR).is_some_and(|name| name == check.name.as_str())
-    {
-        plan.subject = facts.subject(&machine.seen);
-        plan.send(Action::EndRemediation(template.clone()), Reason::Recovered(check.name.clone()));
     }
 }
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     api::{
-        health_check::MachineHealthCheckStatus,
+        health_check::{MachineHealthCheckStatus, MaxUnhealthy},
         ids::{CheckName, Uid},
         selector::Selector,
         time::{Span, WallTime},
@@ -33,22 +33,6 @@ pub struct Unhealthy {
     pub kind: String,
     pub status: String,
     pub timeout: Span,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum MaxUnhealthy {
-    Machines(u32),
-    Percent(u32),
-}
-
-impl MaxUnhealthy {
-    pub fn of(self, expected: u32) -> u32 {
-        match self {
-            Self::Machines(count) => count,
-            Self::Percent(percent) => expected.saturating_mul(percent) / 100,
-        }
-    }
 }
 
 /// What a check wants done to an unhealthy Machine.

@@ -1,10 +1,13 @@
 //! Sees each open launch through: sends it, ends its surplus, and closes it once nothing can leak.
 
+use itertools::Itertools;
+
 use super::{Launch, Launcher, Progress};
 use crate::{
     api::ids::Token,
     rules::{
         action::{Action, Place},
+        errands::Task,
         facts::{Facts, OpenLaunch},
         plan::{Interest, Plan},
         reason::Reason,
@@ -14,14 +17,15 @@ use crate::{
 
 /// Returns the launches to close.
 pub fn decide(launcher: &Launcher, facts: &Facts, plan: &mut Plan) -> Vec<Token> {
+    for scope in facts.launches.values().map(|open| &open.launch.scope).sorted().dedup() {
+        plan.watch(Interest { scope: scope.clone(), instance: None });
+    }
     let mut close = Vec::new();
     for open in facts.launches.values() {
         let launch = &open.launch;
-        plan.watch(Interest { scope: launch.scope.clone(), instance: None });
         let accounted_for = account_for_instances(launch, facts, plan);
         let progress = launcher.progress(&launch.token);
-        if plan.errands.pending().any(|sent| matches!(&sent.action, Action::Launch(sent) if sent.token == launch.token))
-        {
+        if plan.errands.is_busy_with(&Task::launching(&launch.token)) {
             continue;
         }
         if is_answered(open, progress, facts) {
@@ -44,7 +48,7 @@ fn is_answered(open: &OpenLaunch, progress: Progress, facts: &Facts) -> bool {
     let launch = &open.launch;
     match progress {
         Progress::Answered => true,
-        Progress::Unsent => !launch.machines.iter().any(|(name, _)| facts.index.unlaunched.contains(name)),
+        Progress::Unsent => !launch.machines.iter().any(|(name, _)| facts.needs_instance(name)),
         Progress::InDoubt { since, refuted } => {
             let last_sent = since.unwrap_or(open.first_seen.max(facts.started_at));
             launch.slots().all(|(slot, _)| facts.index.instances_by_slot.get(&slot).next().is_some())
@@ -55,27 +59,12 @@ fn is_answered(open: &OpenLaunch, progress: Progress, facts: &Facts) -> bool {
 
 /// Terminates what no Machine will claim. Returns whether every instance seen is claimed or ended.
 fn account_for_instances(launch: &Launch, facts: &Facts, plan: &mut Plan) -> bool {
-    let mut all = true;
-    for (slot, (name, uid)) in launch.slots() {
-        for instance in facts.index.instances_by_slot.get(&slot).map(|id| &facts.instances[id]) {
-            if facts.index.claimants.get(&instance.id).next().is_some() {
-                continue;
-            }
-            let machine = facts.machines.get(name).filter(|machine| machine.seen.uid == *uid);
-            if machine.is_some_and(|machine| facts.instance_of(&machine.seen).as_ref() == Some(&instance.id)) {
-                all = false;
-            } else if !instance.state.is_ending() {
-                all = false;
-                let at = Place {
-                    scope: launch.scope.clone(),
-                    account: instance.account.clone(),
-                    zone: instance.zone.clone(),
-                };
-                plan.subject = Subject { instance: Some(instance.id.clone()), ..Subject::default() };
-                plan.send(Action::Terminate { at }, Reason::Surplus(launch.token.clone()));
-                plan.subject = Subject::default();
-            }
-        }
+    let Some(loose) = facts.loose.get(&launch.token) else { return true };
+    for instance in loose.surplus.iter().map(|id| &facts.instances[id]) {
+        let at = Place { scope: launch.scope.clone(), account: instance.account.clone(), zone: instance.zone.clone() };
+        plan.subject = Subject { instance: Some(instance.id.clone()), ..Subject::default() };
+        plan.send(Action::Terminate { at }, Reason::Surplus(launch.token.clone()));
+        plan.subject = Subject::default();
     }
-    all
+    false
 }

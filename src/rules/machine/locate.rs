@@ -41,7 +41,7 @@ pub struct View<'a> {
 impl<'a> View<'a> {
     pub fn new(own: &'a Lifecycle, machine: &'a MachineFacts, facts: &'a Facts) -> Self {
         let seen = &machine.seen;
-        let node = facts.node_of(seen).map(|node| &node.seen);
+        let node = facts.node_of(seen).map(|node| &*node.seen);
         let (instance_id, scopes) = (facts.instance_of(seen), facts.scope_of(seen).into_iter().collect());
         let mut view = Self { own, facts, machine, seen, node, whereabouts: Whereabouts::Unread, instance_id, scopes };
         view.whereabouts = view.locate(view.scopes.first());
@@ -85,7 +85,7 @@ impl<'a> View<'a> {
     pub fn rivals(&self) -> impl Iterator<Item = &'a MachineSeen> {
         let claimants = self.instance_id.iter().flat_map(|id| self.facts.index.claimants.get(id));
         let others = claimants.filter(|name| **name != self.seen.name).map(|name| &self.facts.machines[name]);
-        others.filter(|other| !other.released).map(|other| &other.seen)
+        others.filter(|other| !other.released).map(|other| &*other.seen)
     }
 
     fn last_sighting(&self) -> Option<&'a InstanceSeen> {

@@ -10,14 +10,16 @@ mod status;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use self::size::Unanswered;
 pub use self::size::missing_annotations;
 use super::{
     action::{Action, Verb},
+    errands::Task,
     event::Outcome,
-    facts::{Facts, MachineFacts, SetFacts},
+    facts::{Facts, MachineFacts, Roster, SetFacts},
     plan::Plan,
     reason::{Reason, Scaling},
     record::{Decision, LogTime, Subject},
@@ -59,33 +61,20 @@ impl Scaler {
         if seen.deleted {
             return;
         }
-        let fault = selector_fault(&seen.selector, &seen.template_labels);
-        let unowned = facts.owned_by(None).filter(|_| fault.is_none());
-        let (members, strays): (Vec<_>, Vec<_>) = (facts.owned_by(Some(&seen.uid)).chain(unowned))
-            .filter(|machine| machine.seen.deleted.is_none())
-            .partition(|machine| seen.selector.matches(&machine.seen.labels));
-        match fault {
+        let roster = facts.roll.roster(&seen.name);
+        match selector_fault(&seen.selector, &seen.template_labels) {
             Some(fault) => plan.wait(Reason::InvalidSelector(fault)),
-            None => self.scale(set, &members, &strays, facts, plan),
+            None => self.scale(set, roster, facts, plan),
         }
         (plan.subject, plan.cause) = (whole, None);
         size::publish(seen, self.unanswered.as_deref(), facts, plan);
-        status::publish(seen, &members, facts, plan);
+        status::publish(seen, roster, plan);
     }
 
-    fn scale(
-        &self,
-        set: &SetFacts,
-        members: &[&MachineFacts],
-        strays: &[&MachineFacts],
-        facts: &Facts,
-        plan: &mut Plan,
-    ) {
-        let pause = facts.pause(Some(&set.seen.name));
-        let (retired, members): (Vec<_>, Vec<_>) =
-            members.iter().copied().partition(|machine| retired::is_listed(&set.seen, &machine.seen));
-        let (members, whole) = (&members[..], plan.subject.clone());
-        for machine in retired.into_iter().filter(|machine| machine.seen.hands_off.is_none()) {
+    fn scale(&self, set: &SetFacts, roster: &Roster, facts: &Facts, plan: &mut Plan) {
+        let (pause, whole) = (facts.pause(Some(&set.seen.name)), plan.subject.clone());
+        let retired = retired::members(&set.seen, facts);
+        for machine in retired.values().filter(|machine| machine.seen.hands_off.is_none()) {
             let (cause, reason) = facts.autoscaling.choice_of(&machine.seen.name);
             plan.cause = cause;
             match &pause {
@@ -94,55 +83,77 @@ impl Scaler {
             }
         }
         (plan.subject, plan.cause) = (whole, Some(set.scaled.0));
-        let unseen: Vec<_> = self.creating.iter().filter(|name| !facts.machines.contains_key(name)).collect();
-        let (count, replicas) = (members.len() as u32, set.seen.replicas);
+        let (count, replicas) = (roster.members - retired.len() as u32, set.seen.replicas);
         if count > replicas {
             match &pause {
                 Some(pause) => plan.wait(Reason::Held(pause.clone())),
-                None => self.shrink(set, members, facts, plan),
+                None => self.shrink(set, count, facts, plan),
             }
         } else if count < replicas {
-            match runaway(set, strays) {
+            match runaway(set, roster, facts) {
                 Some(reason) => plan.wait(reason),
-                None => grow(set, count, &unseen, facts, plan),
+                None => self.grow(set, count, facts, plan),
             }
         }
         plan.cause = None;
-        for machine in members.iter().filter(|machine| machine.seen.hands_off.is_none()) {
-            if machine.seen.owner.is_none() {
-                about(set, machine, facts, plan).send(Action::Adopt, Reason::Unowned);
-            } else if machine.needs_instance() && machine.seen.provider.is_ok() && count <= replicas && pause.is_none()
-            {
-                let age = Span::from(plan.now.time.since(machine.seen.created));
-                let left = Span(LAUNCH_PATIENCE.0.saturating_sub(age.0));
-                // An old Machine that we have only just met may have an instance that EC2 has yet to show us.
-                if plan.reached(plan.now.clock + left)
-                    && plan.reached(facts.started_at.max(machine.first_seen) + Span::minutes(1))
-                    && machine.launch_trouble.is_some()
-                {
-                    about(set, machine, facts, plan).send(Action::Remove, Reason::TooOldToJoin(LAUNCH_PATIENCE));
-                }
+        for name in roster.unowned.iter().filter(|name| !retired.contains_key(name)) {
+            about(set, &facts.machines[name], facts, plan).send(Action::Adopt, Reason::Unowned);
+        }
+        if count > replicas || pause.is_some() {
+            return;
+        }
+        for (created, name) in roster.stalled.iter().filter(|(_, name)| !retired.contains_key(name)) {
+            let age = Span::from(plan.now.time.since(*created));
+            if !plan.reached(plan.now.clock + Span(LAUNCH_PATIENCE.0.saturating_sub(age.0))) {
+                break;
+            }
+            // An old Machine that we have only just met may have an instance that EC2 has yet to show us.
+            let machine = &facts.machines[name];
+            if plan.reached(facts.started_at.max(machine.first_seen) + Span::minutes(1)) {
+                about(set, machine, facts, plan).send(Action::Remove, Reason::TooOldToJoin(LAUNCH_PATIENCE));
             }
         }
     }
 
-    fn shrink(&self, set: &SetFacts, members: &[&MachineFacts], facts: &Facts, plan: &mut Plan) {
-        let seen = &set.seen;
-        let (count, replicas) = (members.len() as u32, seen.replicas);
+    fn grow(&self, set: &SetFacts, members: u32, facts: &Facts, plan: &mut Plan) {
+        let (seen, turn) = (&set.seen, plan.now.turn);
+        let unseen = self.creating.iter().filter(|name| !facts.machines.contains_key(name)).cloned();
+        let fresh = (0..).map(|attempt| new_name(set, facts.unique(turn, &(&seen.name, attempt)).as_str()));
+        let fresh = fresh.filter(|name| !facts.machines.contains_key(name) && !self.creating.contains(name)).unique();
+        let lacking = (seen.replicas - members) as usize;
+        let raised = facts.autoscaling.raised(seen, set.scaled.1, plan.now.clock);
+        plan.cause = raised.map(|(decided, _)| decided).or(plan.cause);
+        let (wanted, errands) = (unseen.chain(fresh).take(lacking.min(CREATES_AT_ONCE)), plan.errands);
+        for name in wanted.filter(|name| !errands.is_busy_with(&Task::on(Verb::Create, name))) {
+            plan.subject.machine = Some(name);
+            let too_few = Reason::TooFewMachines { members, replicas: seen.replicas };
+            plan.send(Action::Create { generation: seen.generation }, raised.map_or(too_few, |(_, why)| why.clone()));
+        }
+    }
+
+    fn shrink(&self, set: &SetFacts, count: u32, facts: &Facts, plan: &mut Plan) {
+        if plan.errands.is_doing(Verb::Remove) {
+            return;
+        }
+        let (seen, replicas) = (&set.seen, set.seen.replicas);
         let excess = (count - replicas) as usize;
+        let stays = |machine: &&MachineFacts| {
+            facts.roll.is_member(&machine.seen.name, &seen.name) && !retired::is_listed(seen, &machine.seen)
+        };
         let review = self.review.as_ref().filter(|review| review.generation == seen.generation);
-        let chosen: Vec<_> = members.iter().filter_map(|m| Some((m, self.removing.get(&m.seen.name)?))).collect();
+        let chosen = self.removing.iter().filter_map(|(name, reason)| Some((&**facts.machines.get(name)?, reason)));
+        let chosen: Vec<_> = chosen.filter(|(machine, _)| stays(machine)).take(excess).collect();
         if review.is_some() && !chosen.is_empty() {
-            for (machine, reason) in chosen.into_iter().take(excess) {
+            for (machine, reason) in chosen {
                 about(set, machine, facts, plan).send(Action::Remove, reason.clone());
             }
             return;
         }
-        if plan.errands.is_doing(Verb::Remove) || plan.errands.is_doing(Verb::Create) {
+        if plan.errands.is_doing(Verb::Create) {
             return;
         }
         // A review is good for the turn that brings it, and only if the watch has caught up with what it counted.
-        let matching = || facts.machines.values().filter(|m| seen.selector.matches(&m.seen.labels)).count() as u32;
+        let matching = || facts.machines.keys_where(|m| seen.selector.matches(&m.seen.labels)).len() as u32;
         if !review.is_some_and(|review| review.at == plan.now.clock && review.matching == matching()) {
             let action = Action::Review { generation: seen.generation, selector: seen.selector.to_string() };
             return plan.send(action, Reason::TooManyMachines { members: count, replicas });
@@ -151,7 +162,8 @@ impl Scaler {
             Some(from) => Scaling::Scaled { set: seen.name.clone(), from, to: replicas, by: seen.scaled_by.clone() },
             None => Scaling::Excess { set: seen.name.clone(), members: count, replicas },
         };
-        let going = choose::in_order(members, seen.policy, facts);
+        let members: Vec<_> = facts.owned_by(Some(&seen.uid)).chain(facts.owned_by(None)).filter(stays).collect();
+        let going = choose::in_order(&members, seen.policy, facts);
         if going.is_empty() {
             plan.wait(Reason::TooManyMachines { members: count, replicas });
         }
@@ -194,22 +206,6 @@ fn about<'p, 'a>(set: &SetFacts, machine: &MachineFacts, facts: &Facts, plan: &'
     plan
 }
 
-fn grow(set: &SetFacts, members: u32, unseen: &[&MachineName], facts: &Facts, plan: &mut Plan) {
-    let seen = &set.seen;
-    let turn = plan.now.turn;
-    let fresh = (0..).map(|attempt| new_name(set, facts.unique(turn, &(&seen.name, attempt)).as_str()));
-    let mut taken: BTreeSet<_> = unseen.iter().map(|&name| name.clone()).collect();
-    let fresh = fresh.filter(|name| !facts.machines.contains_key(name) && taken.insert(name.clone()));
-    let lacking = (seen.replicas - members) as usize;
-    let raised = facts.autoscaling.raised(seen, set.scaled.1, plan.now.clock);
-    plan.cause = raised.map(|(decided, _)| decided).or(plan.cause);
-    for name in unseen.iter().map(|&name| name.clone()).chain(fresh).take(lacking.min(CREATES_AT_ONCE)) {
-        plan.subject.machine = Some(name);
-        let reason = raised.map_or(Reason::TooFewMachines { members, replicas: seen.replicas }, |(_, why)| why.clone());
-        plan.send(Action::Create { generation: seen.generation }, reason);
-    }
-}
-
 /// Shaped like the API server's generated names: at most 63 characters, the last five random, with no vowels.
 fn new_name(set: &SetFacts, entropy: &str) -> MachineName {
     const LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
@@ -220,10 +216,11 @@ fn new_name(set: &SetFacts, entropy: &str) -> MachineName {
 }
 
 /// A set whose own Machines do not count as members would create more without end.
-fn runaway(set: &SetFacts, strays: &[&MachineFacts]) -> Option<Reason> {
-    let strays: Vec<_> = strays.iter().filter(|stray| stray.seen.owner.is_some() && !stray.relabelled).collect();
+fn runaway(set: &SetFacts, roster: &Roster, facts: &Facts) -> Option<Reason> {
+    let strays: Vec<_> =
+        roster.strays.iter().map(|name| &*facts.machines[name]).filter(|stray| !stray.relabelled).collect();
     let missed =
-        |stray: &&&MachineFacts| set.former_selector.as_ref().is_some_and(|old| old.matches(&stray.seen.labels));
+        |stray: &&MachineFacts| set.former_selector.as_ref().is_some_and(|old| old.matches(&stray.seen.labels));
     (strays.len() >= STRAYS_TOLERATED || strays.iter().any(missed))
         .then(|| Reason::MachinesMissSelector { count: strays.len() as u32, example: strays[0].seen.name.clone() })
 }

@@ -2,9 +2,14 @@
 //!
 //! One write does both, so the set can never see the lower number without the name, and has nothing to choose.
 
+use std::collections::BTreeMap;
+
 use crate::{
-    api::autoscaling::RETIRED,
-    rules::seen::{MachineSeen, SetSeen},
+    api::{autoscaling::RETIRED, ids::MachineName},
+    rules::{
+        facts::{Facts, MachineFacts},
+        seen::{MachineSeen, SetSeen},
+    },
 };
 
 /// Each name and uid in the annotation's value.
@@ -14,4 +19,12 @@ pub fn entries(list: Option<&String>) -> impl Iterator<Item = (&str, &str)> {
 
 pub fn is_listed(set: &SetSeen, machine: &MachineSeen) -> bool {
     entries(set.annotations.get(RETIRED)).any(|(_, uid)| uid == machine.uid.as_str())
+}
+
+/// The listed Machines that are still members.
+pub fn members<'a>(set: &SetSeen, facts: &'a Facts) -> BTreeMap<&'a MachineName, &'a MachineFacts> {
+    let listed = entries(set.annotations.get(RETIRED))
+        .filter_map(|(name, uid)| facts.machines.get(&name.into()).filter(|machine| machine.seen.uid.as_str() == uid));
+    let members = listed.filter(|machine| facts.roll.is_member(&machine.seen.name, &set.name));
+    members.map(|machine| (&machine.seen.name, &**machine)).collect()
 }
