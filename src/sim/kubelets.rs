@@ -105,7 +105,7 @@ impl Kubelets {
         let name = instance.network.private_dns.clone().unwrap_or_default();
         let provider_id = ProviderId { zone: instance.zone.clone(), instance: instance.id.clone() }.to_string();
         while self.cloud.state(&instance.id) == instance.state {
-            if ready == "True" && self.cut_off.get() {
+            if ready == "True" && (self.cut_off.get() || self.cloud.model().dark.as_ref() == Some(&instance.zone)) {
                 sleep(ASK_AGAIN).await;
                 continue;
             }

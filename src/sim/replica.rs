@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use tokio::{
-    sync::watch,
+    sync::{oneshot, watch},
     task::{JoinHandle, LocalSet},
     time::Instant,
 };
@@ -21,6 +21,7 @@ pub struct Replica {
     pub name: &'static str,
     pub folder: Folder,
     standing: watch::Receiver<Standing>,
+    stop: oneshot::Sender<()>,
     task: JoinHandle<anyhow::Result<()>>,
 }
 
@@ -43,19 +44,25 @@ impl World {
             let turns = async { Turns::start(journal, start, clock, connect).await?.run(term.over, &vitals).await };
             LocalSet::new().run_until(turns).await
         };
-        let own = folder.clone();
+        let (own, (stop, stopped)) = (folder.clone(), oneshot::channel());
         let task = tokio::task::spawn_local(election.lead(
-            std::future::pending(),
+            async { drop(stopped.await) },
             async move || Journal::open(&own).await,
             act,
         ));
-        Replica { name, folder, standing, task }
+        Replica { name, folder, standing, stop, task }
     }
 }
 
 impl Replica {
     pub fn standing(&self) -> Standing {
         self.standing.borrow().clone()
+    }
+
+    /// As SIGTERM does.
+    pub async fn stop(self) {
+        drop(self.stop);
+        self.task.await.expect("the daemon does not panic").expect("the daemon stops cleanly");
     }
 
     pub async fn crash(self) {

@@ -37,6 +37,8 @@ pub struct Server {
     pub refusals: BTreeMap<&'static str, u16>,
     /// Calls that take effect and then fail.
     pub lost_replies: BTreeSet<&'static str>,
+    /// Watches deliver each event twice.
+    pub echoes: bool,
     /// Connections that get no answer.
     pub severed: BTreeSet<&'static str>,
     /// Leases aside.
@@ -57,6 +59,7 @@ impl SimCluster {
             watch_lag: BTreeMap::new(),
             refusals: BTreeMap::new(),
             lost_replies: BTreeSet::new(),
+            echoes: false,
             severed: BTreeSet::new(),
             writes: 0,
         };
@@ -134,11 +137,12 @@ impl SimCluster {
                 let (at, line) = events.recv().await?;
                 let lag = cluster.server().watch_lag.get(resource.as_str()).filter(|_| faulty).copied();
                 sleep_until(at + lag.unwrap_or_default()).await;
-                Some((line, events))
+                let times = 1 + usize::from(faulty && cluster.server().echoes);
+                Some((stream::repeat(line).take(times), events))
             }
         };
         let fields = fields.to_owned();
-        let selected = stream::unfold(events, next).filter(move |line: &Bytes| {
+        let selected = stream::unfold(events, next).flatten().filter(move |line: &Bytes| {
             let wanted = |event: Value| event["type"] == "ERROR" || select::has_field(&event["object"], &fields);
             std::future::ready(fields.is_empty() || serde_json::from_slice(line).is_ok_and(wanted))
         });

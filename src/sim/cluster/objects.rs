@@ -154,6 +154,13 @@ impl Objects {
 
     pub fn patch(&mut self, path: &Path, patch: Value, manager: &str) -> Answer {
         let old = self.get(path)?;
+        if patch.is_array() {
+            let (steps, mut object) = (json_patch::Patch::deserialize(patch), old);
+            if !steps.is_ok_and(|steps| json_patch::patch(&mut object, &steps).is_ok()) {
+                return refuse(422, "Invalid", "the patch does not apply");
+            }
+            return self.store(path, object, "MODIFIED");
+        }
         check_preconditions(&old, &patch["metadata"])?;
         let mut patch = match path.subresource.as_deref() {
             Some("status") => json!({"status": patch["status"]}),

@@ -92,6 +92,10 @@ pub struct Model {
     pub capacity: Option<usize>,
     /// Zones with no capacity at all.
     pub exhausted: Vec<Zone>,
+    /// A zone in an outage: calls that could concern it fail, and no node joins from it.
+    pub dark: Option<Zone>,
+    /// As if AWS had raised every rate limit out of reach.
+    pub unlimited: bool,
     pub dhcp_domain: Option<String>,
     pub instances: BTreeMap<InstanceId, Instance>,
     pub hosts: BTreeMap<HostId, super::hosts::SimHost>,
@@ -155,7 +159,7 @@ impl Model {
             _ => (100, 20.0),
         };
         let bucket = self.buckets.entry(bucket.into()).or_insert_with(|| Bucket::full(Limit { burst, per_second }));
-        if bucket.add(0.0) + 1e-6 < tokens as f64 {
+        if !self.unlimited && bucket.add(0.0) + 1e-6 < tokens as f64 {
             self.throttled += 1;
             return Err(error("RequestLimitExceeded", "Request limit exceeded."));
         }
@@ -163,8 +167,17 @@ impl Model {
         Ok(())
     }
 
+    /// None is every zone.
+    fn reach(&self, zone: Option<&Zone>) -> Reply<()> {
+        match &self.dark {
+            Some(dark) if zone.is_none_or(|zone| zone == dark) => Err(error("Unavailable", "simulated zone outage")),
+            _ => Ok(()),
+        }
+    }
+
     /// Returns the instances, and whether they are new.
     pub(super) fn run(&mut self, home: &Home, request: &Request, now: WallTime) -> Reply<(Vec<InstanceSeen>, bool)> {
+        self.reach(Some(&request.zone))?;
         let key = (home.0.clone(), request.zone.clone(), request.token.clone());
         if let Some((digest, ids)) = self.tokens.get(&key) {
             let earlier: Vec<_> = ids.iter().map(|id| self.instances[id].seen.clone()).collect();
@@ -239,6 +252,7 @@ impl Model {
 
     pub(super) fn named(&self, home: &Home, ids: &[InstanceId]) -> Reply<Vec<&Instance>> {
         let find = |id: &InstanceId| self.instances.get(id).filter(|instance| Self::is_visible(instance, home));
+        ids.iter().filter_map(find).try_for_each(|instance| self.reach(Some(&instance.seen.zone)))?;
         let missing = ids.iter().filter(|id| find(id).is_none()).join(", ");
         if !missing.is_empty() {
             return Err(error("InvalidInstanceID.NotFound", format!("The instance IDs '{missing}' do not exist")));
@@ -257,6 +271,7 @@ impl Model {
             Query::Ids(ids) => return Ok((self.named(home, ids)?.into_iter().map(described).collect(), None)),
             Query::Matching(filter) => filter,
         };
+        self.reach(None)?;
         let rest = self.instances.range(InstanceId::new(page.unwrap_or_default())..).map(|(_, instance)| instance);
         let mut found = rest.filter(|instance| Self::is_visible(instance, home) && matches(filter, &instance.seen));
         Ok((found.by_ref().take(PAGE).map(described).collect(), found.next().map(|next| next.seen.id.to_string())))

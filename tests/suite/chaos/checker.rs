@@ -28,6 +28,10 @@ pub struct Seen {
     pub guarded: BTreeSet<InstanceId>,
     /// Machines of the steady set that were deleted while they had a Node.
     pub steady_lost: usize,
+    /// Each of two leaders may create the Machines that a set lacks, and the spare ones then go unnamed.
+    pub had_two_leaders: bool,
+    /// Machines of the scaled set, less those that its autoscaler asked for and those that went unnamed.
+    pub spare: i64,
     /// The node of each pod.
     pods: BTreeMap<String, Value>,
     broken: Vec<String>,
@@ -45,6 +49,8 @@ fn instance_of(provider_id: &Value) -> Option<InstanceId> {
 impl Seen {
     fn machine(&mut self, machine: &Raw, gone: bool, ec2: &SimCloud) {
         let (name, uid) = (machine.name(), machine.uid().to_string());
+        let set = machine.metadata.labels.as_ref().unwrap()[SET_LABEL].as_str();
+        self.spare += i64::from(set == "scaled" && !self.named.contains_key(&uid));
         let named = self.named.entry(uid.clone()).or_default();
         named.extend(instance_of(&machine.spec["providerID"]));
         if named.len() > 1 {
@@ -54,11 +60,13 @@ impl Seen {
             self.broken.push(format!("{name} went before its instance"));
         }
         if machine.metadata.deletion_timestamp.is_some() && self.deleted.insert(uid) {
-            let set = machine.metadata.labels.as_ref().unwrap()[SET_LABEL].as_str();
             let marked =
                 machine.metadata.annotations.as_ref().is_some_and(|notes| notes.contains_key(keys::DELETE_MARKS[0]));
             if set == "scaled" && !marked {
-                self.broken.push(format!("{name} was removed, and nobody had named it"));
+                self.spare -= 1;
+                if self.spare < 0 || !self.had_two_leaders {
+                    self.broken.push(format!("{name} was removed, and nobody had named it"));
+                }
             }
             let node = &machine.status["nodeRef"]["name"];
             if set == "elastic" && node.is_string() && self.pods.values().any(|bound| bound == node) {

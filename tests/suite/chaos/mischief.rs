@@ -5,6 +5,7 @@ use std::time::Duration;
 use machinist::{
     api::keys,
     cluster::Resource,
+    leadership::{LEASES, OUR_LEASE, Standing},
     rules::seen::{InstanceState, MachineSeen},
     sim::{Fault, Replica, World},
 };
@@ -14,6 +15,14 @@ use super::checker::Checker;
 use crate::support::*;
 
 const STEADY: u32 = 5;
+
+fn zone(set: &str) -> &'static str {
+    match set {
+        "wild" => "us-east-2b",
+        "steady" => "us-east-2c",
+        _ => "us-east-2a",
+    }
+}
 
 pub struct Mischief<'a> {
     world: &'a World,
@@ -25,6 +34,8 @@ pub struct Mischief<'a> {
     lost_disks: u32,
     /// How many of the steady set had been lost when the partition began.
     partition: Option<usize>,
+    /// The set whose zone is out.
+    outage: Option<&'static str>,
 }
 
 impl<'a> Mischief<'a> {
@@ -32,7 +43,7 @@ impl<'a> Mischief<'a> {
         let replicas = vec![world.replica("a"), world.replica("b")];
         let quick = json!([{"type": "Ready", "status": "Unknown", "timeout": "20s"}]);
         for (set, count) in [("wild", 3), ("scaled", 3), ("steady", STEADY)] {
-            world.machine_set(set, count, json!({}), json!({})).await;
+            world.machine_set(set, count, json!({"placement": {"availabilityZone": zone(set)}}), json!({})).await;
         }
         world
             .machine_set(
@@ -48,6 +59,7 @@ impl<'a> Mischief<'a> {
             world.health_check(set, json!({"unhealthyConditions": quick, "nodeStartupTimeout": "5m"})).await;
         }
         world.budget("db", 0).await;
+        checker.seen.borrow_mut().spare -= 3;
         Self {
             world,
             checker,
@@ -56,6 +68,7 @@ impl<'a> Mischief<'a> {
             scaled: 3,
             lost_disks: 0,
             partition: None,
+            outage: None,
         }
     }
 
@@ -131,7 +144,9 @@ impl<'a> Mischief<'a> {
         let unmarked = members.iter().filter(|machine| machine.mark.is_none()).count() as u32;
         let leaving = members.iter().any(|machine| machine.mark.is_some() && machine.deleted.is_none());
         if self.dice.bool() && !leaving {
-            self.scaled += self.dice.u32(1..3);
+            let more = self.dice.u32(1..3);
+            self.scaled += more;
+            self.checker.seen.borrow_mut().spare -= i64::from(more);
         } else if unmarked == self.scaled
             && let Some(machine) = self.any("scaled", |machine| machine.mark.is_none()).await
         {
@@ -142,14 +157,36 @@ impl<'a> Mischief<'a> {
     }
 
     async fn process(&mut self) {
-        let replica = self.replicas.remove(self.dice.usize(..2));
+        let evicted = if self.dice.u8(..5) == 0 { self.drain_the_leader().await } else { None };
+        let replica = self.replicas.remove(evicted.unwrap_or_else(|| self.dice.usize(..2)));
         let (name, folder) = (replica.name, replica.folder.clone());
-        replica.crash().await;
-        if self.dice.u8(..3) == 0 && folder.path().exists() {
+        if evicted.is_some() {
+            replica.stop().await
+        } else {
+            replica.crash().await
+        }
+        if (evicted.is_some() || self.dice.u8(..3) == 0) && folder.path().exists() {
             self.lost_disks += 1;
             std::fs::rename(folder.path(), folder.path().with_extension(self.lost_disks.to_string())).unwrap();
         }
         self.replicas.push(self.world.replica(name));
+    }
+
+    /// Deletes the Machine under the leader's own pod. Returns which replica that is, once it has evicted itself.
+    async fn drain_the_leader(&mut self) -> Option<usize> {
+        let world = self.world;
+        let leader = self.replicas.iter().position(|replica| replica.standing() == Standing::Leading)?;
+        let machine = self.any("wild", |machine| machine.deleted.is_none() && machine.status.node.is_some()).await?;
+        let (pods, pod) = (Resource::PODS.within(&world.kube.namespace), format!("machinist-{}", self.dice.u32(..)));
+        world.pod(&pod, node(&machine), json!({})).await;
+        world.delete(&Resource::MACHINES, &machine.name).await;
+        for wait in (0..12).map(|doublings| Duration::from_millis(1 << doublings)) {
+            if world.kube.get(&pods, &pod).await.unwrap().is_none_or(|pod| pod.metadata.deletion_timestamp.is_some()) {
+                return Some(leader);
+            }
+            tokio::time::sleep(wait).await;
+        }
+        None
     }
 
     async fn fault(&mut self) {
@@ -166,7 +203,7 @@ impl<'a> Mischief<'a> {
             "GET machines",
         ]);
         let seconds = Duration::from_secs(self.dice.u64(1..90));
-        match self.dice.u8(..11) {
+        match self.dice.u8(..15) {
             0 => drop(world.ec2.model().faults.insert(action, Fault::LoseReplies(self.dice.u32(1..4)))),
             1 => {
                 let code = self.pick(&["RequestLimitExceeded", "Unavailable", "AuthFailure", "VcpuLimitExceeded"]);
@@ -189,13 +226,30 @@ impl<'a> Mischief<'a> {
             7 => world.cluster.server().break_watches(),
             8 => drop(world.cluster.server().severed.insert(self.pick(&["a", "b"]))),
             9 => world.jump_clock(self.dice.i64(-1_800_000..1_800_000)),
-            _ if self.partition.is_none() => {
-                self.partition = Some(self.checker.seen.borrow().steady_lost);
-                world.kubelets.cut_off.set(true);
-                world.set_ready(&world.machines("steady").await, "Unknown").await;
+            10 => world.ec2.model().timing.launch_call = seconds,
+            11 => world.cluster.server().echoes = true,
+            // The standby takes the Lease at once, and until the leader next looks there are two.
+            12 => {
+                self.checker.seen.borrow_mut().had_two_leaders = true;
+                world.delete(&LEASES, OUR_LEASE).await;
             }
-            _ => {}
+            13 if self.outage.is_none() => {
+                let set = self.pick(&["wild", "steady"]);
+                (self.outage, world.ec2.model().dark) = (Some(set), Some(zone(set).into()));
+                self.silence(set).await;
+            }
+            _ => {
+                world.kubelets.cut_off.set(true);
+                self.silence("steady").await;
+            }
         }
+    }
+
+    async fn silence(&mut self, set: &str) {
+        if set == "steady" {
+            self.partition.get_or_insert(self.checker.seen.borrow().steady_lost);
+        }
+        self.world.set_ready(&self.world.machines(set).await, "Unknown").await;
     }
 
     async fn mend(&mut self) {
@@ -204,6 +258,7 @@ impl<'a> Mischief<'a> {
             let (mut model, mut server) = (world.ec2.model(), world.cluster.server());
             (model.faults, model.capacity, model.timing) = Default::default();
             (server.refusals, server.lost_replies, server.watch_lag, server.severed) = Default::default();
+            server.echoes = false;
         }
         if self.dice.bool() {
             self.end_partition().await;
@@ -211,9 +266,13 @@ impl<'a> Mischief<'a> {
     }
 
     async fn end_partition(&mut self) {
-        if self.partition.take().is_some() {
-            self.world.kubelets.cut_off.set(false);
-            self.world.set_ready(&self.world.machines("steady").await, "True").await;
+        let world = self.world;
+        world.kubelets.cut_off.set(false);
+        world.ec2.model().dark = None;
+        for set in self.partition.take().map(|_| "steady").into_iter().chain(self.outage.take()) {
+            let mut machines = world.machines(set).await;
+            machines.retain(|machine| machine.claim().is_some_and(|id| world.ec2.state(&id) == InstanceState::Running));
+            world.set_ready(&machines, "True").await;
         }
     }
 

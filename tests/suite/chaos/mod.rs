@@ -5,12 +5,17 @@
 mod checker;
 mod mischief;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    path::Path,
+};
 
+use itertools::Itertools;
 use machinist::{
+    api::ids::InstanceId,
     history::replay::replay,
     journal::{Folder, History},
-    rules::action::Verb,
+    rules::{action::Verb, facts::Facts},
     sim::World,
 };
 
@@ -18,11 +23,11 @@ use self::{checker::Checker, mischief::Mischief};
 use crate::support::*;
 
 const STEPS: usize = 60;
+const FAILURES_SHOWN: usize = 3;
 
-/// Returns the head of each journal's chain.
-fn play(seed: u64) -> Vec<String> {
-    let temporary = tempfile::tempdir().unwrap();
-    let terminated = World::simulate(&Folder::new(temporary.path().join("unused")), DAWN, async |world| {
+/// Leaves each disk's journal in `disks`, and returns the instances that EC2 terminated.
+fn wreak(seed: u64, disks: &Path) -> Vec<InstanceId> {
+    World::simulate(&Folder::new(disks.join("unused")), DAWN, async |world| {
         let prompt = serde_json::json!({"unneededTime": "5s", "delayAfterAdd": "5s", "delayAfterFailure": "5s"});
         world.prepare_autoscaling(serde_json::json!({"scaleDown": prompt})).await;
         let checker = Checker::start(world);
@@ -35,13 +40,20 @@ fn play(seed: u64) -> Vec<String> {
         checker.check_settled(world).await;
         mischief.end().await;
         world.ec2.model().terminated.clone()
-    });
+    })
+}
 
-    let mut folders: Vec<_> = std::fs::read_dir(temporary.path()).unwrap().map(|entry| entry.unwrap().path()).collect();
-    folders.sort();
+fn journals(disks: &Path) -> impl Iterator<Item = History> {
+    let folders = std::fs::read_dir(disks).unwrap().map(|entry| entry.unwrap().path()).sorted();
+    folders.map(Folder::new).filter(Folder::has_journal).map(|folder| History::open(&folder).unwrap())
+}
+
+/// Returns the head of each journal's chain.
+fn play(seed: u64) -> Vec<String> {
+    let temporary = tempfile::tempdir().unwrap();
+    let terminated = wreak(seed, temporary.path());
     let (mut heads, mut recorded) = (Vec::new(), Vec::new());
-    for folder in folders.into_iter().map(Folder::new).filter(Folder::has_journal) {
-        let mut history = History::open(&folder).unwrap();
+    for mut history in journals(temporary.path()) {
         heads.push(replay(&mut history).unwrap().head.hash.to_string());
         let told = Told(records(&mut history));
         recorded
@@ -57,13 +69,38 @@ fn the_promises_hold() {
     let (first, end) = seeds.split_once("..").expect("SEEDS is a range such as 0..100");
     let seeds = first.parse().unwrap()..end.parse().unwrap();
     assert!(!seeds.is_empty(), "SEEDS is an empty range");
-    for seed in seeds {
-        let passed = catch_unwind(AssertUnwindSafe(|| play(seed))).is_ok();
-        assert!(passed, "seed {seed} failed; repeat it with SEEDS={seed}..{} tests/run the_promises_hold", seed + 1);
-    }
+    let failed = seeds.filter(|&seed| catch_unwind(AssertUnwindSafe(|| play(seed))).is_err());
+    let repeat = |seed: u64| {
+        format!("seed {seed} failed; repeat it with SEEDS={seed}..{} tests/run the_promises_hold", seed + 1)
+    };
+    let failures = failed.take(FAILURES_SHOWN).map(repeat).join("\n");
+    assert!(failures.is_empty(), "{failures}");
 }
 
 #[test]
 fn a_seed_plays_the_same_each_time() {
     assert_eq!(play(1_000_000), play(1_000_000));
+}
+
+/// The rules read running counts. A start rebuilds them from the facts, and must come to the same.
+#[test]
+fn counts_kept_turn_by_turn_equal_counts_made_afresh() {
+    let (mut compared, config) = (0, bincode::config::standard());
+    for seed in 100..103 {
+        let temporary = tempfile::tempdir().unwrap();
+        wreak(seed, temporary.path());
+        for mut history in journals(temporary.path()) {
+            let mut state = history.beginning().unwrap().1;
+            for record in records(&mut history) {
+                state.fold(&record, &mut Default::default());
+                let saved = bincode::serde::encode_to_vec(&state.facts, config).unwrap();
+                let (kept, afresh): (_, Facts) =
+                    (&state.facts, bincode::serde::decode_from_slice(&saved, config).unwrap().0);
+                let same = (&kept.index, &kept.roll, &kept.loose) == (&afresh.index, &afresh.roll, &afresh.loose);
+                assert!(same, "seed {seed} differs after {record:?}");
+                compared += 1;
+            }
+        }
+    }
+    assert!(compared > 1000);
 }
