@@ -70,8 +70,8 @@ fn fleet() -> Vec<Event> {
         let ready = json!([{"type": "Ready", "status": "True", "lastTransitionTime": "2020-01-01T00:00:00Z"}]);
         let node =
             json!({"spec": {"providerID": id}, "status": {"capacity": room, "allocatable": room, "conditions": ready}});
-        events.push(Event::Machine(Box::new(sight::machine(&raw(format!("machine-{number}"), machine)))));
-        events.push(Event::Node(Box::new(sight::node(&raw(format!("node-{number}"), node)))));
+        events.push(Event::Machine(Arc::new(sight::machine(&raw(format!("machine-{number}"), machine)))));
+        events.push(Event::Node(Arc::new(sight::node(&raw(format!("node-{number}"), node)))));
     }
     events
 }

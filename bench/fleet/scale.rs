@@ -1,9 +1,4 @@
-//! Times the daemon on a real API server and the simulated EC2: a set from none to many and back, and a burst of spot
-//! notices. The argument is the number of machines.
-
-#[allow(dead_code, unused_imports, reason = "shared with the tests, which use all of it")]
-#[path = "../tests/suite/support/mod.rs"]
-mod support;
+//! A set from none to many and back, and a burst of spot notices, on a real API server and the simulated EC2.
 
 use std::time::{Duration, Instant};
 
@@ -15,15 +10,22 @@ use machinist::{
     sim::Timing,
 };
 use serde_json::json;
-use support::{Rig, node};
+
+use crate::{support::{Rig, node}, usage::{Usage, event_to_command_p99}};
 
 const NOTICES: u32 = 50;
 
 /// The seconds from the start of `cause` until `count` objects have each been seen to be `done`, or deleted.
-async fn time(rig: &Rig, resource: Resource, count: u32, done: fn(&Raw) -> bool, cause: impl Future) -> f64 {
+pub async fn time(rig: &Rig, resource: Resource, count: u32, done: fn(&Raw) -> bool, cause: impl Future) -> f64 {
     let mut events = watcher(rig.kube.api(&resource), watcher::Config::default()).default_backoff().boxed_local();
-    while !matches!(events.try_next().await.unwrap(), Some(watcher::Event::InitDone)) {}
-    let (began, mut seen) = (Instant::now(), std::collections::BTreeSet::new());
+    let mut seen = std::collections::BTreeSet::new();
+    while let Some(event) = events.try_next().await.unwrap().filter(|event| !matches!(event, watcher::Event::InitDone)) {
+        seen.extend(match event {
+            watcher::Event::InitApply(raw) if done(&raw) => Some(raw.uid()),
+            _ => None,
+        });
+    }
+    let began = Instant::now();
     let wait = async {
         while seen.len() < count as usize {
             match events.try_next().await.unwrap() {
@@ -37,12 +39,18 @@ async fn time(rig: &Rig, resource: Resource, count: u32, done: fn(&Raw) -> bool,
     began.elapsed().as_secs_f64()
 }
 
-#[actix::main]
-async fn main() {
-    let count = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(100);
+/// For setting up a fleet that EC2 would take hours over.
+pub fn lift_limits(rig: &mut Rig) {
+    rig.ec2.model().unlimited = true;
+    for limit in ["MACHINIST_EC2__LAUNCH_CALLS", "MACHINIST_EC2__LAUNCHED_INSTANCES", "MACHINIST_EC2__TAG_CALLS"] {
+        rig.home.env.push((limit, "{burst=100000, per_second=1000.0}".into()));
+    }
+}
+
+pub async fn run(count: u32) {
     let rig = Rig::start().await;
     rig.ec2.model().timing = Timing::default();
-    let _daemon = rig.home.spawn(&["run"]);
+    let daemon = rig.home.spawn(&["run"]);
     rig.machine_set("workers", 0, json!({}), json!({})).await;
     tokio::time::sleep(Duration::from_secs(3)).await;
 
@@ -61,8 +69,10 @@ async fn main() {
     println!(
         "{count} machines: Running in {running:.1} s, gone in {gone:.1} s, {calls:.2} EC2 calls each, {throttled} throttled"
     );
+    let (Usage { peak_mib, cpu_seconds, .. }, p99) = (Usage::of(daemon.id()), event_to_command_p99(&daemon));
+    println!("the daemon: {peak_mib:.0} MiB at its peak, {cpu_seconds:.1} s of CPU, event to command p99 within {p99} ms");
 
-    rig.create(&Resource::CHECKS, serde_saphyr::from_str(include_str!("../config/spot-health-check.yaml")).unwrap())
+    rig.create(&Resource::CHECKS, serde_saphyr::from_str(include_str!("../../config/spot-health-check.yaml")).unwrap())
         .await;
     rig.machine_set("spot", NOTICES, json!({"spotMarketOptions": {}}), json!({})).await;
     let nodes: Vec<_> = rig.until_running("spot", NOTICES).await.iter().map(node).collect();
