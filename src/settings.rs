@@ -29,6 +29,7 @@ pub struct Settings {
     pub namespace: String,
     pub data_dir: PathBuf,
     pub listen: SocketAddr,
+    pub log_format: LogFormat,
     pub rules: Policy,
     pub ec2: Limits,
     pub queue: QueueSettings,
@@ -38,12 +39,20 @@ pub struct Settings {
     pub webhook: WebhookSettings,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
             namespace: "openshift-machine-api".into(),
             data_dir: "~/.local/state/machinist".into(),
             listen: ([127, 0, 0, 1], 9440).into(),
+            log_format: LogFormat::Text,
             rules: Policy::default(),
             ec2: Limits::default(),
             queue: QueueSettings::default(),

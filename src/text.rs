@@ -4,14 +4,27 @@ use std::{fmt::Display, fs::File, io::Read, path::Path};
 
 use anyhow::{Context, Result, ensure};
 
-/// Spells out control characters, and those that reorder text, instead of letting them act.
+/// Control characters, and those that break lines or reorder text.
+fn acts(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Spells out the characters that would act on a terminal.
 pub fn plain(text: impl Display) -> String {
-    let acts = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let text = text.to_string();
-    if !text.contains(acts) {
+    spelled_out(text.to_string(), acts, |c| c.escape_default().to_string())
+}
+
+/// The same for JSON, which keeps its value. A serialiser escapes only what comes before the space.
+pub fn plain_json(json: String) -> String {
+    spelled_out(json, |c| c > '~' && acts(c), |c| format!("\\u{:04x}", u32::from(c)))
+}
+
+fn spelled_out(text: String, acts: impl Fn(char) -> bool, spell: impl Fn(char) -> String) -> String {
+    if !text.contains(&acts) {
         return text;
     }
-    text.chars().map(|c| if acts(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+    text.chars().map(|c| if acts(c) { spell(c) } else { c.to_string() }).collect()
 }
 
 /// UTF-8, or whatever a byte-order mark names.

@@ -5,8 +5,12 @@ use std::{net::SocketAddr, os::unix::fs::MetadataExt, rc::Rc, sync::Arc};
 use actix::{Arbiter, System};
 use anyhow::{Context, Result, ensure};
 use futures::FutureExt;
-use tokio::sync::{oneshot, watch};
+use tokio::{
+    sync::{oneshot, watch},
+    time::Instant,
+};
 
+use super::probes::{self, Probed};
 use crate::{
     actors::{Clock, Executors, Inbox, Turns, Vitals},
     admission::Webhook,
@@ -16,9 +20,10 @@ use crate::{
     cluster::Kube,
     journal::{Folder, Journal},
     leadership::{Election, Standing, Term},
+    metrics::{Counted, Metrics},
     notices,
     rules::{event::Start, state::State},
-    settings::Settings,
+    settings::{LogFormat, Settings},
 };
 
 #[derive(clap::Args)]
@@ -32,10 +37,14 @@ pub struct Args {
     /// Add machines for unschedulable pods and remove empty nodes, as ClusterAutoscaler and MachineAutoscalers say
     #[arg(long)]
     autoscale: bool,
+    /// How to write the log [default: text]
+    #[arg(long, value_name = "FORMAT")]
+    log_format: Option<LogFormat>,
 }
 
 pub fn run(args: Args, mut settings: Settings) -> Result<()> {
-    super::start_logging();
+    settings.log_format = args.log_format.unwrap_or(settings.log_format);
+    super::start_logging(&settings)?;
     // An actor that panics dies in silence. Starting again from the journal is the one way to recover.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -44,7 +53,14 @@ pub fn run(args: Args, mut settings: Settings) -> Result<()> {
     }));
     settings.listen = args.listen.unwrap_or(settings.listen);
     settings.rules.autoscale |= args.autoscale;
-    System::new().block_on(serve(settings, args.observe))
+    match (settings.log_format, System::new().block_on(serve(settings, args.observe))) {
+        // The line that says why the daemon ended is the one that a log collector must not drop.
+        (LogFormat::Json, Err(error)) => {
+            tracing::error!("{error:#}");
+            std::process::exit(1)
+        }
+        (_, ended) => ended,
+    }
 }
 
 struct Daemon {
@@ -55,6 +71,7 @@ struct Daemon {
     /// Set if a queue is to be read.
     queue: Option<Region>,
     vitals: watch::Sender<Vitals>,
+    metrics: Metrics,
 }
 
 type Opened = (Journal, State, Keeper);
@@ -67,13 +84,24 @@ async fn serve(settings: Settings, observing: bool) -> Result<()> {
         !folder.demo_marker().exists(),
         "{folder} is the demo's, and the next demo would erase it; choose another --data-dir"
     );
-    super::probes::serve(settings.listen, standing.subscribe(), vitals.subscribe())?;
+    let metrics = Metrics::default();
+    if settings.archive.is_on() {
+        // An archive that has never been reached lags from the start.
+        metrics.archived(Instant::now());
+    }
+    let probed = Probed {
+        standing: standing.subscribe(),
+        vitals: vitals.subscribe(),
+        metrics: metrics.clone(),
+        folder: folder.clone(),
+    };
+    probes::serve(settings.listen, probed)?;
     let mut kube = Kube::connect(&settings.namespace).await?;
     kube.observing = observing;
     let (aws, webhook) = (Aws::new(settings.aws)?, Webhook::start(&settings, kube.clone())?);
     // Reading a queue takes its messages from whoever manages the fleet.
     let queue = (!settings.queue.url.is_empty() && !observing).then(|| settings.queue.region()).transpose()?;
-    let daemon = Daemon { settings, observing, aws, webhook, queue, vitals };
+    let daemon = Daemon { settings, observing, aws, webhook, queue, vitals, metrics };
 
     if observing {
         let opened = tokio::select! {
@@ -105,7 +133,8 @@ impl Daemon {
     async fn open(&self, folder: &Folder) -> Result<Opened> {
         let (mut journal, state) = Journal::open(folder).await?;
         journal.serve()?;
-        let keeper = Keeper::start(journal.store(), self.settings.retention.clone(), self.settings.archive.clone())?;
+        let (Settings { retention, archive, .. }, metrics) = (self.settings.clone(), self.metrics.clone());
+        let keeper = Keeper::start(journal.store(), retention, archive, move |as_of| metrics.archived(as_of))?;
         let role = if self.observing { "observing" } else { "managing" };
         tracing::info!(
             "{role} namespace {}; the journal in {folder} is at record {}",
@@ -123,7 +152,7 @@ impl Daemon {
         let connect = async |inbox: Inbox| {
             self.webhook.record_in(&inbox);
             let (settings, observing, aws) = (settings.clone(), *observing, self.aws.clone());
-            let (queue, vitals) = (self.queue.clone(), self.vitals.subscribe());
+            let (queue, vitals, metrics) = (self.queue.clone(), self.vitals.subscribe(), self.metrics.clone());
             let start_executors = async move || {
                 let mut kube = Kube::connect(&settings.namespace).await?.fenced(fence);
                 kube.observing = observing;
@@ -131,12 +160,12 @@ impl Daemon {
                     let config = aws.config(&Login::own(region)).await;
                     actix::spawn(notices::consume(config, settings.queue.url, inbox.clone(), vitals));
                 }
-                Ok(Executors::start(kube, Rc::new(aws), settings.ec2, inbox))
+                Ok(Executors::start(kube, Rc::new(Counted(aws, metrics)), settings.ec2, inbox))
             };
             on(&io, start_executors).await?
         };
-        let turns =
-            Turns::start((journal, state), Start { observing: *observing, ..start }, Clock::System, connect).await?;
+        let start = Start { observing: *observing, ..start };
+        let turns = Turns::start((journal, state), start, Clock::System, &self.metrics, connect).await?;
         let over = async {
             over.await;
             io.stop();
