@@ -12,6 +12,7 @@ pub mod cluster;
 pub mod history;
 pub mod journal;
 pub mod leadership;
+pub mod metrics;
 #[path = "../migrations/mod.rs"]
 pub mod migrations;
 pub mod notices;

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
-# Puts etcd, kube-apiserver, kubectl, moto and DuckDB on PATH, installing any that is missing, and keeps AWS calls on loopback.
+# Puts etcd, kube-apiserver, kubectl, moto, DuckDB and promtool on PATH, installing any that is missing, and keeps AWS calls on loopback.
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/machinist
-export PATH=${KUBEBUILDER_ASSETS:+$KUBEBUILDER_ASSETS:}$PATH:$cache/kube/bin:$cache/moto/bin:$cache/duckdb/bin
+export PATH=${KUBEBUILDER_ASSETS:+$KUBEBUILDER_ASSETS:}$PATH:$cache/kube/bin:$cache/moto/bin:$cache/duckdb/bin:$cache/promtool/usr/bin
 export AWS_EC2_METADATA_DISABLED=true AWS_ENDPOINT_URL=http://127.0.0.1:9
 export AWS_ACCESS_KEY_ID=dummy AWS_SECRET_ACCESS_KEY=dummy
 
@@ -20,6 +20,14 @@ from_conda() {
 
 have etcd kube-apiserver kube-scheduler kubectl || from_conda kube kubernetes-server kubernetes-client etcd
 have duckdb || from_conda duckdb duckdb-cli
+# conda-forge's Prometheus lacks promtool. Unpacking Debian's needs no root.
+if ! have promtool; then
+  mkdir -p "$cache/promtool"
+  if ! (cd "$cache/promtool" && apt-get download prometheus && dpkg-deb --extract prometheus_*.deb . && rm prometheus_*.deb); then
+    echo "Missing: promtool. Put it on PATH, or run apt-get update so that it can be fetched." >&2
+    exit 1
+  fi
+fi
 if ! have moto_server; then
   python3 -m venv "$cache/moto"
   "$cache/moto/bin/pip" install --quiet 'moto[server]>=5,<6'

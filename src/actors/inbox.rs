@@ -58,17 +58,20 @@ impl From<InstanceSeen> for Input {
 
 /// What is sent together is taken in one turn.
 #[derive(Clone)]
-pub struct Inbox(mpsc::UnboundedSender<Vec<Input>>);
+pub struct Inbox(mpsc::UnboundedSender<Sending>);
+
+/// Inputs, and when they were sent.
+pub(super) type Sending = (Instant, Vec<Input>);
 
 impl Inbox {
-    pub(super) fn new() -> (Self, mpsc::UnboundedReceiver<Vec<Input>>) {
+    pub(super) fn new() -> (Self, mpsc::UnboundedReceiver<Sending>) {
         let (sender, receiver) = mpsc::unbounded_channel();
         (Self(sender), receiver)
     }
 
     pub fn send(&self, inputs: impl IntoIterator<Item = impl Into<Input>>) {
         // With the loop gone, the process is on its way out.
-        let _ = self.0.send(inputs.into_iter().map(Into::into).collect());
+        let _ = self.0.send((Instant::now(), inputs.into_iter().map(Into::into).collect()));
     }
 
     /// Reports how an order ended, after what it saw on the way.

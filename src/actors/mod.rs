@@ -7,6 +7,7 @@ mod ec2;
 mod inbox;
 mod intake;
 mod lanes;
+mod log;
 mod turns;
 
 use std::rc::Rc;

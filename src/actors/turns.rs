@@ -13,10 +13,12 @@ use tokio::{
 use super::{
     Clock, Executors, Inbox, Input,
     decider::{Committed, Decide, Decider, Save, Surroundings},
+    inbox::Sending,
     intake::Intake,
 };
 use crate::{
     journal::Journal,
+    metrics::{Meter, Metrics},
     rules::{
         event::{Event, Start},
         facts::Woken,
@@ -34,8 +36,6 @@ const SENDINGS_PER_TURN: usize = 512;
 pub struct Vitals {
     pub synced: bool,
     pub fit_to_hand_back: bool,
-    /// As of EC2's last listing.
-    pub unclaimed: usize,
 }
 
 pub struct Turns {
@@ -44,13 +44,14 @@ pub struct Turns {
     /// The log clock goes on from where the journal left it.
     epoch: (LogTime, Instant),
     last: Stamp,
-    inputs: UnboundedReceiver<Vec<Input>>,
+    inputs: UnboundedReceiver<Sending>,
     intake: Intake,
     around: Rc<Surroundings>,
     actors: BTreeMap<ActorId, Addr<Decider>>,
     /// Whom the last turn's decisions concern.
     woken: Woken,
     receipts: Vec<oneshot::Sender<()>>,
+    meter: Meter,
 }
 
 impl Turns {
@@ -59,13 +60,16 @@ impl Turns {
         (mut journal, mut state): (Journal, State),
         start: Start,
         clock: Clock,
+        metrics: &Metrics,
         connect: impl FnOnce(Inbox) -> F,
     ) -> Result<Self> {
+        let (mut meter, _busy) = (Meter::new(metrics, &state), metrics.busy());
         let seq = state.seq.next();
         let stamp = Stamp { turn: seq, time: clock.now(), clock: state.stamp.clock };
         let started = Record { seq, stamp, body: Body::Event(Event::Started(Box::new(start))) };
         state.fold(&started, &mut Woken::new());
-        journal.commit(&[started]).context("cannot write to the journal")?;
+        meter.time_commit(|| journal.commit(std::slice::from_ref(&started))).context("cannot write to the journal")?;
+        meter.count(&[started], &state.facts);
 
         let (inbox, inputs) = Inbox::new();
         let executors = connect(inbox.clone()).await?;
@@ -76,7 +80,19 @@ impl Turns {
         let actors =
             state.actors.into_iter().map(|(id, own)| (id, Decider::new(own, around.clone()).start())).collect();
         let (epoch, intake, woken) = ((stamp.clock, Instant::now()), Intake::default(), Woken::new());
-        Ok(Self { journal, clock, epoch, last: stamp, inputs, intake, around, actors, woken, receipts: Vec::new() })
+        Ok(Self {
+            journal,
+            clock,
+            epoch,
+            last: stamp,
+            inputs,
+            intake,
+            around,
+            actors,
+            woken,
+            receipts: Vec::new(),
+            meter,
+        })
     }
 
     /// Runs until `stop`, and then saves the state. After an error the only way on is to start again.
@@ -85,25 +101,27 @@ impl Turns {
         loop {
             let mut inputs = Vec::new();
             tokio::select! {
-                            biased;
-                            () = &mut stop => {
-            vitals.send_replace(Vitals::default());
-            return self.save().await;
+                biased;
+                () = &mut stop => {
+                    vitals.send_replace(Vitals::default());
+                    return self.save().await;
+                }
+                Some(scrape) = self.meter.asked() => {
+                    let (facts, head) = (self.around.facts.borrow(), self.journal.head().seq);
+                    let _ = scrape.send(self.meter.survey(&facts, head, self.clock.now()));
+                    continue;
+                }
+                _ = self.inputs.recv_many(&mut inputs, SENDINGS_PER_TURN) => {}
+                () = std::future::ready(()), if !self.woken.is_empty() => {}
             }
-                            _ = self.inputs.recv_many(&mut inputs, SENDINGS_PER_TURN) => {}
-                            () = std::future::ready(()), if !self.woken.is_empty() => {}
-                        }
-            let listed = inputs.iter().flatten().any(|input| matches!(input, Input::InstancesListed { .. }));
-            self.turn(inputs.into_iter().flatten()).await?;
+            let _busy = self.meter.begin_turn(inputs.first().map(|(sent, _)| *sent));
+            self.turn(inputs.into_iter().flat_map(|(_, inputs)| inputs)).await?;
             for receipt in self.receipts.drain(..) {
                 let _ = receipt.send(());
             }
             vitals.send_modify(|vitals| {
                 let facts = self.around.facts.borrow();
                 (vitals.synced, vitals.fit_to_hand_back) = (facts.is_synced(), facts.is_fit_to_hand_back());
-                if listed {
-                    vitals.unclaimed = facts.unclaimed().count();
-                }
             });
             // Saving costs about as much as a few records for each machine, so this keeps it a small share.
             let due = 10_000 + 20 * self.actors.len() as u64;
@@ -133,15 +151,16 @@ impl Turns {
             return Ok(());
         }
 
-        self.journal.commit(&records).context("cannot write to the journal")?;
+        self.meter.time_commit(|| self.journal.commit(&records)).context("cannot write to the journal")?;
         self.last = now;
 
         let told = by_addressee(&records[events..]).into_iter().map(|(id, own)| self.actors[&id].send(Committed(own)));
         try_join_all(told).await.context("an actor has stopped")?;
         let mut facts = self.around.facts.borrow_mut();
+        self.meter.count(&records, &facts);
         for record in &records {
             if record.decision().is_some() {
-                log(record);
+                super::log::decision(record, facts.start.observing);
                 facts.fold(record, &mut self.woken);
             } else if let Some(id) = record.addressee().filter(|id| !facts.has(id)) {
                 // An actor with no address left stops.
@@ -202,17 +221,4 @@ fn by_addressee(records: &[Record]) -> BTreeMap<ActorId, Vec<Record>> {
         }
     }
     mail
-}
-
-fn log(record: &Record) {
-    let Some(decision) = record.decision() else { return };
-    let (seq, verb, subject) = (record.seq.0, decision.action.verb(), &decision.subject);
-    let (set, machine) = (subject.set.as_ref().map(|n| n.as_str()), subject.machine.as_ref().map(|n| n.as_str()));
-    let instance = subject.instance.as_ref().map(|id| id.as_str());
-    let reason = || crate::text::plain(&decision.reason);
-    if verb.is_routine() {
-        tracing::debug!(seq, set, machine, instance, "{verb}: {}", reason());
-    } else {
-        tracing::info!(seq, set, machine, instance, "{verb}: {}", reason());
-    }
 }

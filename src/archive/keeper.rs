@@ -33,16 +33,24 @@ struct Chores {
     logged: Link,
     trim_at: Instant,
     failing: bool,
+    caught_up: Box<dyn Fn(Instant)>,
 }
 
 impl Keeper {
-    pub fn start(store: Store, retention: Retention, archive: ArchiveSettings) -> Result<Self> {
+    /// `caught_up` is told each time that the archive has every record from before an instant.
+    pub fn start(
+        store: Store,
+        retention: Retention,
+        archive: ArchiveSettings,
+        caught_up: impl Fn(Instant) + Send + 'static,
+    ) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let ((stop, mut stopped), (end, ended)) = (oneshot::channel(), mpsc::channel());
         let work = async move || {
             let uploader = archive.is_on().then(|| Uploader::new(store.clone(), archive));
             let (logged, trim_at) = (Link::default(), Instant::now());
-            let mut chores = Chores { store, uploader, retention, logged, trim_at, failing: false };
+            let mut chores =
+                Chores { store, uploader, retention, logged, trim_at, failing: false, caught_up: Box::new(caught_up) };
             let (mut rounds, mut last) = (tokio::time::interval(ROUND), false);
             rounds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
             while !last {
@@ -73,7 +81,8 @@ impl Chores {
         }
         let mut archived = Seq::LAST;
         if let Some(uploader) = &mut self.uploader {
-            let result = uploader.catch_up().await;
+            let began = Instant::now();
+            let result = uploader.catch_up().await.inspect(|()| (self.caught_up)(began));
             archived = uploader.archived()?;
             match &result {
                 Err(error) => tracing::warn!("cannot archive what follows record {archived}: {}", plain(error)),

@@ -2,6 +2,7 @@
 
 mod controls;
 mod demo;
+mod logging;
 mod manifests;
 mod probes;
 mod query;
@@ -11,13 +12,13 @@ mod takeover;
 mod termination_handler;
 mod validate;
 
-use std::{io::IsTerminal, path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use serde::Serialize;
-use tracing_subscriber::EnvFilter;
 
+use self::logging::start_logging;
 pub use self::manifests::crds;
 use crate::{settings::Settings, text::plain};
 
@@ -99,20 +100,6 @@ fn dispatch(Cli { command, flags }: Cli) -> Result<()> {
         Command::Validate(args) => validate::run(args),
         Command::Manifests => manifests::run(),
     }
-}
-
-/// For the commands that keep running.
-fn start_logging() {
-    let wanted = EnvFilter::try_from_default_env()
-        .unwrap_or_else(|_| EnvFilter::new("warn,machinist=info,kube_client=off,aws_config=off"));
-    // At these levels the libraries print requests and replies, and so Secrets and user data.
-    let discreet = tracing_subscriber::filter::filter_fn(|meta| {
-        meta.target().starts_with("machinist") || *meta.level() <= tracing::Level::INFO
-    });
-    let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    use tracing_subscriber::prelude::*;
-    let output = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).with_ansi(colour);
-    tracing_subscriber::registry().with(wanted).with(discreet).with(output).init();
 }
 
 /// Listens from now on. The future ends at SIGTERM or SIGINT.

@@ -25,7 +25,7 @@ pub struct Args {
 
 pub fn run(args: Args, settings: &Settings) -> Result<()> {
     ensure!(args.ec2_listen.ip().is_loopback(), "the sandbox serves only on loopback, and {} is not", args.ec2_listen);
-    super::start_logging();
+    super::start_logging(settings)?;
     System::new().block_on(async {
         let stop = super::stop_signal()?;
         let kube = Kube::connect(&settings.namespace).await?.acting_as("machinist-sandbox");

@@ -26,7 +26,7 @@ pub fn run(args: Args, settings: &Settings) -> Result<()> {
         "AWS_EC2_METADATA_DISABLED is set; unset it, or name a stand-in with --metadata-endpoint"
     );
     ensure!(args.poll_interval > Span::ZERO, "--poll-interval must be above 0");
-    super::start_logging();
+    super::start_logging(settings)?;
     actix::System::new().block_on(async {
         let stop = super::stop_signal()?;
         let kube = Kube::connect(&settings.namespace).await?.acting_as("machinist-termination-handler");

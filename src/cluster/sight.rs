@@ -206,6 +206,7 @@ pub fn set(raw: &Raw) -> SetSeen {
     SetSeen {
         name: raw.name().into(),
         uid: raw.uid(),
+        created: wall(&raw.metadata.creation_timestamp).unwrap_or_default(),
         generation: raw.metadata.generation.unwrap_or_default(),
         deleted: raw.metadata.deletion_timestamp.is_some(),
         hands_off,

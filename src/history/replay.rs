@@ -144,7 +144,8 @@ impl fmt::Display for Difference {
             match decision {
                 Some(decision) => {
                     let Decision { actor, action, reason, .. } = decision;
-                    writeln!(f, "{actor}: {}, because {reason}\n    {}", action.verb(), serde_json::json!(decision))?;
+                    let said = crate::text::plain(format!("{actor}: {}, because {reason}", action.verb()));
+                    writeln!(f, "{said}\n    {}", serde_json::json!(decision))?;
                 }
                 None => writeln!(f, "nothing")?,
             }

@@ -102,7 +102,7 @@ impl<'a> Exporter<'a> {
     }
 
     fn put(&mut self, line: &impl Serialize) -> Result<()> {
-        self.out.write_all(&serde_json::to_vec(line)?)?;
+        self.out.write_all(crate::text::plain_json(serde_json::to_string(line)?).as_bytes())?;
         Ok(self.out.write_all(b"\n")?)
     }
 }

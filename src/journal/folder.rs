@@ -1,16 +1,15 @@
 //! The data folder: what it holds, who may open it, and how a store is checked without being changed.
 
 use std::{
-    fs::{self, DirBuilder, File, TryLockError},
+    fs::{self, File, TryLockError},
     io::ErrorKind,
-    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tempfile::TempDir;
 
-use super::Store;
+use super::{Store, private};
 use crate::{migrations::FORMAT, rules::record::Seq};
 
 #[derive(Clone, Debug, derive_more::Display)]
@@ -60,8 +59,7 @@ impl Folder {
     }
 
     pub fn create(&self) -> Result<()> {
-        let create = DirBuilder::new().recursive(true).mode(0o700).create(&self.0);
-        create.with_context(|| format!("cannot create the data folder {self}"))
+        private::claim(&self.0).with_context(|| format!("cannot create the data folder {self}"))
     }
 
     /// Keeps others out for as long as the file is open. None if someone else has the folder.
@@ -111,7 +109,7 @@ impl Folder {
     /// Opens a copy of the store, made in `scratch`. Opening lets sled erase all that follows a damaged spot, so the
     /// store itself is opened only after a copy has proved whole.
     pub(super) fn replica(&self, scratch: &Path) -> Result<Replica> {
-        let folder = tempfile::Builder::new().prefix(Self::SCRATCH).tempdir_in(scratch)?;
+        let folder = private::scratch().prefix(Self::SCRATCH).tempdir_in(scratch)?;
         ensure!(self.sled().join("db").exists(), self.damaged(anyhow!("sled/db is missing")));
         copy_tree(&self.sled(), folder.path())
             .with_context(|| format!("cannot copy the journal in {self} to {} to read it", scratch.display()))?;

@@ -53,7 +53,7 @@ impl Exports {
             return Self::chain(vec![(name, path.into())], None);
         }
         // Queries make several passes, which a pipe does not allow.
-        let scratch = tempfile::tempdir()?;
+        let scratch = super::private::scratch().tempdir()?;
         let copy = scratch.path().join("export");
         let spool = || {
             let mut pipe: Box<dyn Read> =

@@ -5,6 +5,7 @@ mod export;
 mod folder;
 mod import;
 mod index;
+pub mod private;
 mod reader;
 mod retention;
 mod salvage;

@@ -70,6 +70,7 @@ impl Journal {
             (state, saved) = recover().map_err(|error| folder.damaged(error))?;
         }
         folder.check_room()?;
+        super::private::close(&folder.sled())?;
         let mut store = Store::open(&folder.sled())?;
         store.lock = Some(lock.into());
         migrations::run(migrations::STEPS, &store, format, |format| folder.set_format(format))?;

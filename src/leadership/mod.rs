@@ -30,7 +30,8 @@ const DURATION: Duration = Duration::from_secs(15);
 const RENEW_DEADLINE: Duration = Duration::from_secs(12);
 const RETRY: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Debug, Default, PartialEq, derive_more::Display)]
+#[derive(Clone, Debug, Default, PartialEq, derive_more::Display, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(serialize_all = "snake_case")]
 pub enum Standing {
     #[default]
     #[display("not acting: the journal is not open")]

@@ -131,6 +131,7 @@ impl MachineSeen {
 pub struct SetSeen {
     pub name: SetName,
     pub uid: Uid,
+    pub created: WallTime,
     pub generation: i64,
     pub deleted: bool,
     pub hands_off: Option<HandsOff>,

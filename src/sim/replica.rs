@@ -41,7 +41,9 @@ impl World {
             let connect = async |inbox| {
                 Ok(Executors::start(kube.fenced(term.fence), Rc::new(cloud.clone()), settings.ec2, inbox))
             };
-            let turns = async { Turns::start(journal, start, clock, connect).await?.run(term.over, &vitals).await };
+            let turns = async {
+                Turns::start(journal, start, clock, &Default::default(), connect).await?.run(term.over, &vitals).await
+            };
             LocalSet::new().run_until(turns).await
         };
         let (own, (stop, stopped)) = (folder.clone(), oneshot::channel());

@@ -13,6 +13,7 @@ use crate::{
     actors::{Clock, Executors, Turns, Vitals},
     api::{ids::Digest, time::WallTime},
     journal::{Folder, Journal},
+    metrics::{Counted, Metrics},
     rules::{event::Start, seen::MachineSeen},
     settings::Settings,
 };
@@ -27,6 +28,8 @@ pub struct World {
     /// Read at each start.
     pub settings: Settings,
     pub observing: bool,
+    /// Shared by all starts.
+    pub metrics: Metrics,
     daemon: Option<Daemon>,
     starts: u32,
 }
@@ -67,6 +70,7 @@ impl World {
                 folder: folder.clone(),
                 settings,
                 observing: false,
+                metrics: Metrics::default(),
                 daemon: None,
                 starts: 0,
             })
@@ -79,7 +83,7 @@ impl World {
         self.starts += 1;
         let (settings, cloud, clock) = (
             self.settings.clone(),
-            self.ec2.clone(),
+            Counted(self.ec2.clone(), self.metrics.clone()),
             Clock::Simulated { from: self.clock.now(), at: Instant::now(), skewed: true },
         );
         let mut kube = self.cluster.connect(&settings.namespace, Some("daemon"));
@@ -87,9 +91,13 @@ impl World {
         (kube.observing, start.observing) = (self.observing, self.observing);
         let journal = Journal::open(&self.folder).await.expect("the journal opens");
         let ((stop, stopped), (report, vitals)) = (oneshot::channel(), watch::channel(Vitals::default()));
+        let metrics = self.metrics.clone();
         let daemon = async move {
             let connect = async |inbox| Ok(Executors::start(kube, Rc::new(cloud), settings.ec2, inbox));
-            Turns::start(journal, start, clock, connect).await?.run(async { drop(stopped.await) }, &report).await
+            Turns::start(journal, start, clock, &metrics, connect)
+                .await?
+                .run(async { drop(stopped.await) }, &report)
+                .await
         };
         // All of the daemon's tasks belong to a set of their own, so that they end together as a process's do.
         let task = tokio::task::spawn_local(async { LocalSet::new().run_until(daemon).await });

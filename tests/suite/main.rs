@@ -3,6 +3,7 @@
 mod chaos;
 mod history;
 mod manifests;
+mod monitoring;
 mod real;
 mod simulated;
 mod support;

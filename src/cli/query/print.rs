@@ -60,7 +60,7 @@ fn table(rows: &[Vec<String>], width: Option<u16>) -> Table {
 }
 
 pub fn print_json(out: &mut dyn Write, value: &impl serde::Serialize) -> Result<()> {
-    Ok(writeln!(out, "{}", serde_json::to_string(value)?)?)
+    Ok(writeln!(out, "{}", crate::text::plain_json(serde_json::to_string(value)?))?)
 }
 
 /// A spreadsheet runs a cell that starts like a formula. A leading apostrophe keeps it text.

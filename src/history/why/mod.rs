@@ -103,7 +103,7 @@ fn near(journals: &mut [History], name: &Name) -> Result<String> {
             Ok(())
         })?;
     }
-    let offer = best.iter().map(|(_, name)| name).join(", ");
+    let offer = best.iter().map(|(_, name)| crate::text::plain(name)).join(", ");
     Ok(if best.is_empty() { offer } else { format!("; near matches: {offer}") })
 }
 

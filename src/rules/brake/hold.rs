@@ -11,7 +11,7 @@ use crate::{
     rules::{action::Verb, failure::Failure, health::Pause, reason::suffix},
 };
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Display, strum::IntoStaticStr)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Display, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Hold {
     #[display("removals are paused{}: {}; `machinist resume` releases them", suffix(" by ", &_0.by), _0.reason)]
     FleetPaused(Pause),

@@ -30,7 +30,7 @@ async fn with_sdk(family: &str, script: impl AsyncFnOnce(&User, &SimCloud)) {
     let journal = Journal::open(&Folder::new(folder.path().join("data"))).await.unwrap();
     let start = Start::new(&settings.namespace, settings.rules, "seed".into());
     let connect = async |inbox| Ok(Executors::start(user.kube.clone(), Rc::new(Aws::default()), settings.ec2, inbox));
-    let turns = Turns::start(journal, start, Clock::System, connect).await.unwrap();
+    let turns = Turns::start(journal, start, Clock::System, &Default::default(), connect).await.unwrap();
     let vitals = Default::default();
     tokio::select! {
         ended = turns.run(std::future::pending(), &vitals) => panic!("{ended:?}"),
