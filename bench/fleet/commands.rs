@@ -3,11 +3,7 @@
 use std::time::Instant;
 
 use itertools::Itertools;
-use machinist::{
-    api::validate::source::documents,
-    cluster::Resource,
-    sim::until,
-};
+use machinist::{api::validate::source::documents, cluster::Resource, sim::until};
 use serde_json::json;
 
 use crate::{scale::time, support::Rig};

@@ -34,6 +34,8 @@ pub async fn run(count: u32) {
         let launched = began.elapsed().as_secs_f64();
         tokio::time::sleep(Duration::from_secs(5)).await;
         let (calls, peak) = (rig.ec2.model().calls.values().sum::<u32>(), Usage::of(daemon.id()).peak_mib);
-        println!("start on {count} machines with {journal}: first launch in {launched:.1} s, {calls} EC2 calls, {peak:.0} MiB");
+        println!(
+            "start on {count} machines with {journal}: first launch in {launched:.1} s, {calls} EC2 calls, {peak:.0} MiB"
+        );
     }
 }

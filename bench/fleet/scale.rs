@@ -11,7 +11,10 @@ use machinist::{
 };
 use serde_json::json;
 
-use crate::{support::{Rig, node}, usage::{Usage, event_to_command_p99}};
+use crate::{
+    support::{Rig, node},
+    usage::{Usage, event_to_command_p99},
+};
 
 const NOTICES: u32 = 50;
 
@@ -19,7 +22,8 @@ const NOTICES: u32 = 50;
 pub async fn time(rig: &Rig, resource: Resource, count: u32, done: fn(&Raw) -> bool, cause: impl Future) -> f64 {
     let mut events = watcher(rig.kube.api(&resource), watcher::Config::default()).default_backoff().boxed_local();
     let mut seen = std::collections::BTreeSet::new();
-    while let Some(event) = events.try_next().await.unwrap().filter(|event| !matches!(event, watcher::Event::InitDone)) {
+    while let Some(event) = events.try_next().await.unwrap().filter(|event| !matches!(event, watcher::Event::InitDone))
+    {
         seen.extend(match event {
             watcher::Event::InitApply(raw) if done(&raw) => Some(raw.uid()),
             _ => None,
@@ -70,7 +74,9 @@ pub async fn run(count: u32) {
         "{count} machines: Running in {running:.1} s, gone in {gone:.1} s, {calls:.2} EC2 calls each, {throttled} throttled"
     );
     let (Usage { peak_mib, cpu_seconds, .. }, p99) = (Usage::of(daemon.id()), event_to_command_p99(&daemon));
-    println!("the daemon: {peak_mib:.0} MiB at its peak, {cpu_seconds:.1} s of CPU, event to command p99 within {p99} ms");
+    println!(
+        "the daemon: {peak_mib:.0} MiB at its peak, {cpu_seconds:.1} s of CPU, event to command p99 within {p99} ms"
+    );
 
     rig.create(&Resource::CHECKS, serde_saphyr::from_str(include_str!("../../config/spot-health-check.yaml")).unwrap())
         .await;

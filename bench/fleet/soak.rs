@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use machinist::{cluster::Resource, journal::Folder};
+use machinist::cluster::Resource;
 use serde_json::json;
 
 use crate::{
     support::Rig,
-    usage::{Usage, event_to_command_p99},
+    usage::{Usage, event_to_command_p99, journal_mib},
 };
 
 const SETS: u32 = 10;
@@ -33,8 +33,8 @@ pub async fn run(minutes: u32) {
             }
         }
         let (used, launched) = (Usage::of(daemon.id()), rig.ec2.model().instances.len());
-        let disk = bytesize::ByteSize(Folder::new(rig.home.path("data")).size());
-        println!("minute {minute}: {launched} launched, {:.1} MiB of memory, {disk} on disk", used.mib);
+        let disk = journal_mib(&daemon);
+        println!("minute {minute}: {launched} launched, {:.1} MiB of memory, {disk:.1} MiB on disk", used.mib);
     }
     println!("event to command: p99 within {} ms", event_to_command_p99(&daemon));
     println!("{}", rig.home.run(&["replay"]).trim());

@@ -25,12 +25,19 @@ impl Usage {
 
 /// The bound, in milliseconds, of the histogram bucket that holds the 99th percentile.
 pub fn event_to_command_p99(daemon: &Process) -> f64 {
-    let metrics = daemon.ask("/metrics").unwrap();
+    let metrics = daemon.ask("GET /metrics").unwrap().1;
     let buckets = metrics.lines().filter_map(|line| {
-        let (bound, count) = line.strip_prefix("machinist_event_to_command_seconds_bucket{le=\"")?.split_once("\"} ")?;
+        let (bound, count) =
+            line.strip_prefix("machinist_event_to_command_seconds_bucket{le=\"")?.split_once("\"} ")?;
         Some((bound.parse::<f64>().ok()?, count.parse::<f64>().ok()?))
     });
     let buckets: Vec<_> = buckets.collect();
     let all = buckets.last().expect("the daemon serves the histogram").1;
     buckets.iter().find(|(_, count)| *count >= 0.99 * all).unwrap().0 * 1000.0
+}
+
+pub fn journal_mib(daemon: &Process) -> f64 {
+    let metrics = daemon.ask("GET /metrics").unwrap().1;
+    let bytes = metrics.lines().find_map(|line| line.strip_prefix("machinist_journal_size_bytes ")).unwrap();
+    bytes.parse::<f64>().unwrap() / f64::from(1 << 20)
 }

@@ -151,8 +151,8 @@ impl Meter {
                 present.for_each(|name| self.failed(name, operation, &failure.code));
             }
             (Awaited::Resolution(group), Outcome::Failed(failure)) => {
-                let waiting = facts.index.unlaunched.iter().filter(|name| facts.machines[*name].group == group);
-                waiting.for_each(|name| self.failed(name, Operation::Create, &failure.code));
+                let waiting = facts.roll.queues.get(&group).into_iter().flat_map(|queue| &queue.waiting);
+                waiting.for_each(|(_, name)| self.failed(name, Operation::Create, &failure.code));
             }
             (Awaited::Phase { phase, created }, Outcome::Done) => {
                 let age = now.since(created).as_secs_f64();

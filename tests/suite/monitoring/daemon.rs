@@ -1,10 +1,6 @@
 //! The real process: its port and its log.
 
-use std::{
-    fs,
-    io::{Write, read_to_string},
-    net::TcpStream,
-};
+use std::fs;
 
 use machinist::{cluster::set_controls, sim::until};
 use serde_json::{Value, json};
@@ -12,18 +8,8 @@ use serde_json::{Value, json};
 use super::{HOSTILE, Scrape, assert_inert};
 use crate::support::*;
 
-/// The status and body.
-fn ask(daemon: &Process, request: &str) -> (u16, String) {
-    let log = daemon.log();
-    let address = log.rsplit_once("probes on http://").unwrap().1.split(['"', '\n']).next().unwrap();
-    let mut stream = TcpStream::connect(address).unwrap();
-    write!(stream, "{request} HTTP/1.0\r\nContent-Length: 0\r\n\r\n").unwrap();
-    let reply = read_to_string(stream).unwrap();
-    (reply.split(' ').nth(1).unwrap().parse().unwrap(), reply.split_once("\r\n\r\n").unwrap().1.into())
-}
-
 fn scrape(daemon: &Process) -> Scrape {
-    Scrape(ask(daemon, "GET /metrics").1)
+    Scrape(daemon.ask("GET /metrics").unwrap().1)
 }
 
 fn entries(lines: &str) -> Vec<Value> {
@@ -43,11 +29,11 @@ async fn a_leader_and_a_standby_serve_probes_and_metrics_and_log_each_decision()
     let standby = start("second", "text", "archive");
     until("the second stands by", 60, async || standby.log().contains("is the leader")).await;
 
-    assert_eq!(ask(&leader, "GET /healthz"), (200, "alive\n".into()));
-    assert_eq!(ask(&leader, "GET /readyz"), (200, "leading\n".into()));
-    assert_eq!(ask(&standby, "GET /readyz").0, 200);
+    assert_eq!(leader.ask("GET /healthz").unwrap(), (200, "alive\n".into()));
+    assert_eq!(leader.ask("GET /readyz").unwrap(), (200, "leading\n".into()));
+    assert_eq!(standby.ask("GET /readyz").unwrap().0, 200);
     for other in ["GET /", "GET /api/status", "GET /index.html", "POST /pause"] {
-        assert_eq!(ask(&leader, other), (404, String::new()), "{other}");
+        assert_eq!(leader.ask(other).unwrap(), (404, String::new()), "{other}");
     }
     let (leading, waiting) = (scrape(&leader), scrape(&standby));
     assert_eq!((leading.one("machinist_leader", &[]), waiting.one("machinist_leader", &[])), (1., 0.));

@@ -1,27 +1,12 @@
 //! The real process under real faults.
 
-use std::{
-    fs,
-    io::{Read, Write},
-    net::TcpStream,
-    process::Command,
-    time::Duration,
-};
+use std::{fs, process::Command, time::Duration};
 
 use machinist::sim::until;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::support::*;
-
-/// The status line and body that the daemon's latest start gives for `path`.
-fn ask(daemon: &Process, path: &str) -> Option<String> {
-    let log = daemon.log();
-    let mut stream = TcpStream::connect(log.rsplit_once("probes on http://")?.1.split_whitespace().next()?).ok()?;
-    let mut reply = String::new();
-    write!(stream, "GET {path} HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut reply)).ok()?;
-    Some(reply)
-}
 
 async fn assert_whole(rig: &Rig, count: u32) {
     let mut claimed: Vec<_> = rig.until_running("workers", count).await.iter().map(instance).collect();
@@ -51,10 +36,7 @@ async fn killed_again_and_again_while_scaling() {
         }
         let daemon = rig.home.spawn(&["run"]);
         if kill % 5 != 4 {
-            until("the daemon leads", 60, async || {
-                ask(&daemon, "/readyz").is_some_and(|reply| reply.contains(" 200 "))
-            })
-            .await;
+            until("the daemon leads", 60, async || daemon.readiness() == Some(200)).await;
         }
         sleep(Duration::from_millis(dice.u64(..1200))).await;
     }
@@ -71,7 +53,7 @@ async fn an_api_server_restart_and_a_second_process_do_no_harm() {
     rig.fleet("workers", 2).await;
     let second = Process::spawn(&mut rig.home.command(&["run"]), rig.home.path("second.log"));
     until("the second process waits", 60, async || second.log().contains("another process has it")).await;
-    assert!(ask(&second, "/readyz").unwrap().contains(" 503 "));
+    assert_eq!(second.readiness(), Some(503));
 
     rig.scale("workers", 4).await;
     rig.cluster.restart_api_server().await;
@@ -106,7 +88,7 @@ async fn on_a_full_disk_nothing_is_done_until_there_is_room() {
     let daemon = rig.home.spawn(&["run"]);
     until("the daemon waits for room", 60, async || daemon.log().contains("its disk is full")).await;
     sleep(Duration::from_secs(3)).await;
-    assert!(ask(&daemon, "/readyz").unwrap().contains(" 503 "));
+    assert_eq!(daemon.readiness(), Some(503));
     assert_eq!(rig.ec2.model().live().len(), 2);
 
     fs::remove_file(format!("{disk}/filler")).unwrap();

@@ -1,5 +1,6 @@
 //! What tests and benchmarks stand on: a simulated world, or real processes on loopback.
 
+mod probes;
 mod process;
 mod rig;
 mod scheduler;

@@ -37,6 +37,11 @@ impl Process {
         *self = Self::spawn(Command::new(&self.words[0]).args(&self.words[1..]), self.log.clone());
     }
 
+    #[allow(dead_code, reason = "for the benchmarks")]
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn has_ended(&mut self) -> bool {
         self.child.try_wait().unwrap().is_some()
     }
