@@ -6,7 +6,10 @@
 #[path = "../tests/suite/support/mod.rs"]
 mod support;
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use machinist::{
     api::{ids::Digest, keys},

@@ -102,15 +102,10 @@ impl SimCluster {
         let answer: Answer = match (head.method, refusal) {
             (_, Some(code)) => refuse(code, if code == 409 { "Conflict" } else { "Simulated" }, "a simulated fault"),
             (Method::GET, _) if param("watch") == "true" => {
-                let events = objects.watch(&path, param("resourceVersion").parse().unwrap_or(0));
+                let events =
+                    objects.watch(&path, param("resourceVersion").parse().unwrap_or(0), param("fieldSelector"));
                 drop(server);
-                return Ok(Response::new(self.stream(
-                    events,
-                    path.resource,
-                    param("timeoutSeconds"),
-                    param("fieldSelector"),
-                    faulty,
-                )));
+                return Ok(Response::new(self.stream(events, path.resource, param("timeoutSeconds"), faulty)));
             }
             (Method::GET, _) if path.name.is_none() => {
                 Ok(objects.list(&path, param("labelSelector"), param("fieldSelector")))
@@ -123,13 +118,15 @@ impl SimCluster {
             _ => refuse(405, "MethodNotAllowed", "the simulated cluster does not serve this"),
         };
         let answer = if lost { refuse(504, "Timeout", "the reply was lost") } else { answer };
-        let (code, document) =
-            answer.map_or_else(|status| (status["code"].as_u64().unwrap_or(500) as u16, status), |ok| (200, ok));
-        let body = Full::new(document.to_string().into()).boxed_unsync();
+        let (code, document) = match answer {
+            Ok(json) => (200, json),
+            Err(status) => (status["code"].as_u64().unwrap_or(500) as u16, status.to_string().into()),
+        };
+        let body = Full::new(document).boxed_unsync();
         Response::builder().status(code).body(body).map_err(kube::Error::HttpError)
     }
 
-    fn stream(self, events: objects::Changes, resource: String, timeout: &str, fields: &str, faulty: bool) -> Body {
+    fn stream(self, events: objects::Changes, resource: String, timeout: &str, faulty: bool) -> Body {
         let end = Instant::now() + Duration::from_secs(timeout.parse().unwrap_or(300));
         let next = move |mut events: objects::Changes| {
             let (cluster, resource) = (self.clone(), resource.clone());
@@ -141,12 +138,8 @@ impl SimCluster {
                 Some((stream::repeat(line).take(times), events))
             }
         };
-        let fields = fields.to_owned();
-        let selected = stream::unfold(events, next).flatten().filter(move |line: &Bytes| {
-            let wanted = |event: Value| event["type"] == "ERROR" || select::has_field(&event["object"], &fields);
-            std::future::ready(fields.is_empty() || serde_json::from_slice(line).is_ok_and(wanted))
-        });
-        StreamBody::new(selected.map(|line| Ok(Frame::data(line))).take_until(sleep_until(end))).boxed_unsync()
+        let lines = stream::unfold(events, next).flatten();
+        StreamBody::new(lines.map(|line| Ok(Frame::data(line))).take_until(sleep_until(end))).boxed_unsync()
     }
 }
 

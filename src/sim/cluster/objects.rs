@@ -1,6 +1,9 @@
 //! The API server's rules: versions, preconditions, subresources, finalizers and evictions. It has no schemas.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use serde::Deserialize;
@@ -10,17 +13,17 @@ use tokio::{sync::mpsc, time::Instant};
 use super::{select, status};
 use crate::{
     actors::Clock,
-    api::{ids::Digest, selector::Selector},
+    api::{Labels, ids::Digest, selector::Selector},
 };
 
-/// An object, or the Status that refuses the call.
-pub type Answer = Result<Value, Value>;
+/// JSON, or the Status that refuses the call.
+pub type Answer = Result<Bytes, Value>;
 pub type Changes = mpsc::UnboundedReceiver<(Instant, Bytes)>;
 
 /// A watch that has fallen further behind than this must list again.
-const HISTORY: usize = 2000;
+const HISTORY: usize = 500;
 
-pub fn refuse(code: u16, reason: &str, message: &str) -> Answer {
+pub fn refuse<T>(code: u16, reason: &str, message: &str) -> Result<T, Value> {
     Err(status(code, reason, message))
 }
 
@@ -48,12 +51,20 @@ impl Path {
     }
 }
 
+/// An object is read far more often than it is written.
+struct Item {
+    object: Value,
+    labels: Labels,
+    json: Bytes,
+}
+
 #[derive(Default)]
 struct Collection {
-    items: BTreeMap<(String, String), Value>,
-    history: VecDeque<(u64, Bytes)>,
+    items: BTreeMap<(String, String), Arc<Item>>,
+    history: VecDeque<(u64, Arc<Item>, Bytes)>,
     forgotten: u64,
-    watchers: Vec<mpsc::UnboundedSender<(Instant, Bytes)>>,
+    /// Each with its field selector.
+    watchers: Vec<(String, mpsc::UnboundedSender<(Instant, Bytes)>)>,
 }
 
 pub struct Objects {
@@ -75,34 +86,38 @@ impl Objects {
         json!(self.clock.now().whole_seconds())
     }
 
-    pub fn get(&mut self, path: &Path) -> Answer {
-        self.collection(&path.resource)
-            .items
-            .get(&path.key())
-            .cloned()
-            .ok_or_else(|| status(404, "NotFound", "not found"))
+    fn item(&mut self, path: &Path) -> Result<Arc<Item>, Value> {
+        let item = self.collection(&path.resource).items.get(&path.key());
+        item.cloned().ok_or_else(|| status(404, "NotFound", "not found"))
     }
 
-    pub fn list(&mut self, path: &Path, labels: &str, fields: &str) -> Value {
-        let (version, labels) = (self.version.to_string(), select::parse_labels(labels));
+    pub fn get(&mut self, path: &Path) -> Answer {
+        Ok(self.item(path)?.json.clone())
+    }
+
+    pub fn list(&mut self, path: &Path, labels: &str, fields: &str) -> Bytes {
+        let (version, labels) = (self.version, select::parse_labels(labels));
         let items = self.collection(&path.resource).items.iter();
         let items = items.filter(|((namespace, _), _)| path.namespace.is_empty() || *namespace == path.namespace);
-        let items = items
-            .map(|(_, item)| item)
-            .filter(|item| select::has_field(item, fields) && select::has_labels(item, &labels));
-        json!({"metadata": {"resourceVersion": version}, "items": items.collect::<Vec<_>>()})
+        let items = items.filter(|(_, item)| labels.matches(&item.labels) && select::has_field(&item.object, fields));
+        let items = items.map(|(_, item)| &item.json[..]).collect::<Vec<_>>().join(&b',');
+        let opening = format!(r#"{{"metadata":{{"resourceVersion":"{version}"}},"items":["#);
+        [opening.as_bytes(), &items, b"]}"].concat().into()
     }
 
-    pub fn watch(&mut self, path: &Path, after: u64) -> Changes {
+    pub fn watch(&mut self, path: &Path, after: u64, fields: &str) -> Changes {
         let (collection, (sender, changes)) = (self.collection(&path.resource), mpsc::unbounded_channel());
         if after < collection.forgotten {
-            let _ = sender.send((Instant::now(), line("ERROR", &status(410, "Expired", "too old resource version"))));
+            let expired = status(410, "Expired", "too old resource version").to_string();
+            let _ = sender.send((Instant::now(), line("ERROR", expired.as_bytes())));
             return changes;
         }
-        for (_, line) in collection.history.iter().filter(|(version, _)| *version > after) {
-            let _ = sender.send((Instant::now(), line.clone()));
+        for (version, item, line) in &collection.history {
+            if *version > after && select::has_field(&item.object, fields) {
+                let _ = sender.send((Instant::now(), line.clone()));
+            }
         }
-        collection.watchers.push(sender);
+        collection.watchers.push((fields.into(), sender));
         changes
     }
 
@@ -122,23 +137,27 @@ impl Objects {
             || meta["deletionGracePeriodSeconds"].as_u64() > Some(0);
         let gone = meta["deletionTimestamp"].is_string() && !held;
         let collection = self.collection(&path.resource);
-        let line = line(if gone { "DELETED" } else { event }, &object);
+        let labels = Labels::deserialize(&object["metadata"]["labels"]).unwrap_or_default();
+        let json = Bytes::from(serde_json::to_vec(&object).expect("JSON can be written as JSON"));
+        let (line, item) = (line(if gone { "DELETED" } else { event }, &json), Arc::new(Item { object, labels, json }));
         if gone {
             collection.items.remove(&path.key());
         } else {
-            collection.items.insert(path.key(), object.clone());
+            collection.items.insert(path.key(), item.clone());
         }
-        collection.watchers.retain(|watcher| watcher.send((Instant::now(), line.clone())).is_ok());
-        collection.history.push_back((version, line));
+        collection.watchers.retain(|(fields, watcher)| {
+            !select::has_field(&item.object, fields) || watcher.send((Instant::now(), line.clone())).is_ok()
+        });
+        collection.history.push_back((version, item.clone(), line));
         if collection.history.len() > HISTORY {
-            collection.forgotten = collection.history.pop_front().map_or(0, |(version, _)| version);
+            collection.forgotten = collection.history.pop_front().map_or(0, |(version, ..)| version);
         }
-        Ok(object)
+        Ok(item.json.clone())
     }
 
     pub fn create(&mut self, path: &Path, sent: Value, manager: &str) -> Answer {
         let path = Path { name: sent["metadata"]["name"].as_str().map(Into::into), ..path.clone() };
-        if self.get(&path).is_ok() {
+        if self.item(&path).is_ok() {
             return refuse(409, "AlreadyExists", "the name is taken");
         }
         let mut object = json!({"metadata": {
@@ -152,27 +171,27 @@ impl Objects {
         self.store(&path, object, "ADDED")
     }
 
-    pub fn patch(&mut self, path: &Path, patch: Value, manager: &str) -> Answer {
-        let old = self.get(path)?;
+    pub fn patch(&mut self, path: &Path, mut patch: Value, manager: &str) -> Answer {
+        let item = self.item(path)?;
+        let old = &item.object;
         if patch.is_array() {
-            let (steps, mut object) = (json_patch::Patch::deserialize(patch), old);
+            let (steps, mut object) = (json_patch::Patch::deserialize(patch), old.clone());
             if !steps.is_ok_and(|steps| json_patch::patch(&mut object, &steps).is_ok()) {
                 return refuse(422, "Invalid", "the patch does not apply");
             }
             return self.store(path, object, "MODIFIED");
         }
-        check_preconditions(&old, &patch["metadata"])?;
-        let mut patch = match path.subresource.as_deref() {
-            Some("status") => json!({"status": patch["status"]}),
-            _ => patch,
-        };
+        check_preconditions(old, &patch["metadata"])?;
+        if path.subresource.as_deref() == Some("status") {
+            patch.as_object_mut().into_iter().for_each(|fields| fields.retain(|key, _| key == "status"));
+        }
         if path.subresource.is_none() && path.resource != "infrastructures" {
             patch.as_object_mut().map(|fields| fields.remove("status"));
         }
         let mut object = old.clone();
         json_patch::merge(&mut object, &patch);
-        if object == old {
-            return Ok(old);
+        if object == *old {
+            return Ok(item.json.clone());
         }
         if object["spec"] != old["spec"] {
             object["metadata"]["generation"] = (old["metadata"]["generation"].as_i64().unwrap_or(0) + 1).into();
@@ -196,7 +215,7 @@ impl Objects {
     }
 
     pub fn delete(&mut self, path: &Path, options: &Value) -> Answer {
-        let mut object = self.get(path)?;
+        let mut object = self.item(path)?.object.clone();
         check_preconditions(&object, &options["preconditions"])?;
         if object["metadata"]["deletionTimestamp"].is_null() {
             object["metadata"]["deletionTimestamp"] = self.now();
@@ -210,15 +229,17 @@ impl Objects {
     }
 
     pub fn evict(&mut self, path: &Path, eviction: &Value) -> Answer {
-        let pod = self.get(path)?;
+        let pod = self.item(path)?;
         let forbids = |budget: &&Value| {
-            let covers = Selector::deserialize(&budget["spec"]["selector"])
-                .is_ok_and(|selector| select::has_labels(&pod, &selector));
+            let covers =
+                Selector::deserialize(&budget["spec"]["selector"]).is_ok_and(|selector| selector.matches(&pod.labels));
             covers
                 && budget["metadata"]["namespace"] == path.namespace
                 && budget["status"]["disruptionsAllowed"].as_u64() < Some(1)
         };
-        if let Some(budget) = self.collection("poddisruptionbudgets").items.values().find(forbids) {
+        if let Some(budget) =
+            self.collection("poddisruptionbudgets").items.values().map(|item| &item.object).find(forbids)
+        {
             let name = budget["metadata"]["name"].as_str().unwrap_or_default();
             let mut refusal = status(429, "TooManyRequests", "the eviction would violate a disruption budget");
             refusal["details"] =
@@ -229,14 +250,14 @@ impl Objects {
     }
 }
 
-fn check_preconditions(object: &Value, wanted: &Value) -> Answer {
+fn check_preconditions(object: &Value, wanted: &Value) -> Result<(), Value> {
     let broken = |key: &&str| wanted[key].is_string() && wanted[key] != object["metadata"][key];
     match ["uid", "resourceVersion"].into_iter().find(broken) {
         Some(key) => refuse(409, "Conflict", &format!("the object's {key} has changed")),
-        None => Ok(Value::Null),
+        None => Ok(()),
     }
 }
 
-fn line(kind: &str, object: &Value) -> Bytes {
-    format!("{{\"type\":\"{kind}\",\"object\":{object}}}\n").into()
+fn line(kind: &str, object: &[u8]) -> Bytes {
+    [br#"{"type":""#, kind.as_bytes(), br#"","object":"#, object, b"}\n"].concat().into()
 }

@@ -1,12 +1,8 @@
 //! Label and field selectors in their query form.
 
-use serde::Deserialize;
 use serde_json::Value;
 
-use crate::api::{
-    Labels,
-    selector::{Requirement, Selector},
-};
+use crate::api::selector::{Requirement, Selector};
 
 pub fn parse_labels(text: &str) -> Selector {
     let mut inside = false;
@@ -32,10 +28,6 @@ pub fn parse_labels(text: &str) -> Selector {
     }
 }
 
-pub fn has_labels(object: &Value, selector: &Selector) -> bool {
-    selector.is_empty() || selector.matches(&Labels::deserialize(&object["metadata"]["labels"]).unwrap_or_default())
-}
-
 pub fn has_field(object: &Value, selector: &str) -> bool {
     selector
         .split_once('=')
@@ -47,6 +39,7 @@ mod tests {
     use proptest::{collection, prelude::*};
 
     use super::*;
+    use crate::api::Labels;
 
     fn labels() -> impl Strategy<Value = Labels> {
         collection::btree_map("[a-c]", "[xy]?", 0..3)
