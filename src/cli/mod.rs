@@ -2,6 +2,7 @@
 
 mod controls;
 mod demo;
+mod doctor;
 mod logging;
 mod manifests;
 mod probes;
@@ -15,11 +16,11 @@ mod validate;
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use serde::Serialize;
 
 use self::logging::start_logging;
-pub use self::manifests::crds;
+pub use crate::install::crds;
 use crate::{settings::Settings, text::plain};
 
 /// Runs a Kubernetes cluster's EC2 machines, with every decision on the record.
@@ -67,8 +68,12 @@ enum Command {
     Sandbox(sandbox::Args),
     /// Check Machines, MachineSets and MachineHealthChecks in files, with no cluster
     Validate(validate::Args),
-    /// Print the CustomResourceDefinitions, for plain Kubernetes
-    Manifests,
+    /// Print what to apply to install machinist; with no mode, only the CRDs for plain Kubernetes
+    Manifests(manifests::Args),
+    /// Check the cluster, rights, credentials, EC2 and disk, and say how to mend what is wrong
+    Doctor(doctor::Args),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 pub fn main() -> ExitCode {
@@ -98,7 +103,14 @@ fn dispatch(Cli { command, flags }: Cli) -> Result<()> {
         Command::Demo => demo::run(&settings),
         Command::Sandbox(args) => sandbox::run(args, &settings),
         Command::Validate(args) => validate::run(args),
-        Command::Manifests => manifests::run(),
+        Command::Manifests(args) => manifests::run(args, settings),
+        Command::Doctor(args) => doctor::run(args, settings),
+        Command::Completions { shell } => {
+            // Through a buffer, because the generator panics if its reader leaves.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "machinist", &mut script);
+            Ok(std::io::Write::write_all(&mut std::io::stdout(), &script)?)
+        }
     }
 }
 
