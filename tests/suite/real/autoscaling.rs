@@ -72,4 +72,5 @@ async fn pods_take_three_nodes_to_fourteen_and_back_and_the_audit_names_those_th
     assert!(shown(&["get", "clusterautoscaler", "default", "-oyaml"]).contains("no effect: spec.maxPodGracePeriod"));
     assert!(shown(&["get", "machineset", "a", "-oyaml"]).contains(r#"machine.openshift.io/memoryMb: "8192""#));
     rig.home.run(&["replay"]);
+    rig.cluster.assert_nothing_was_forbidden();
 }

@@ -57,6 +57,7 @@ async fn a_fleet_rises_and_falls_and_the_record_names_what_went() {
         assert!(ask(&["status"]).contains(machines[3].name.as_str()));
         ask(&["replay"]);
     };
+    rig.cluster.assert_nothing_was_forbidden();
     check(&[]);
     assert!(daemon.terminate().success());
     check(&[]);

@@ -5,5 +5,7 @@ mod commands;
 mod daemon;
 mod faults;
 mod moto;
+mod pod;
 mod repair;
 mod store;
+mod takeover;

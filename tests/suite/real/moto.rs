@@ -79,8 +79,8 @@ async fn moto_launches_what_the_spec_asks_for_and_terminates_it() {
     let file = "[default]\r\naws_access_key_id = dummy\r\naws_secret_access_key = dummy\r\n";
     user.create(&Resource::SECRETS, json!({"metadata": {"name": "file"}, "stringData": {"credentials": file}})).await;
 
-    let mut home = Home::new();
-    home.env.push(("KUBECONFIG", cluster.kubeconfig.display().to_string()));
+    let mut home = cluster.home().await;
+    cluster.on_openshift(&mut home).await;
     let _daemon = home.spawn(&["run"]);
     let spec = json!({"ami": {"id": null, "filters": [{"name": "image-id", "values": [image.image_id]}]},
         "iamInstanceProfile": null, "credentialsSecret": {"name": "file"}, "spotMarketOptions": {},
@@ -133,4 +133,5 @@ async fn moto_launches_what_the_spec_asks_for_and_terminates_it() {
     user.until_running("workers", 0).await;
     assert_eq!(balancers.members().await, [""; 0]);
     assert!(describe().await.iter().all(|found| found.state().unwrap().name() == Some(&InstanceStateName::Terminated)));
+    cluster.assert_nothing_was_forbidden();
 }

@@ -59,7 +59,10 @@ async fn spot_notice_missed() {
     let endpoint = format!("http://{}", server.addrs()[0]);
     actix::spawn(server.run());
     let flags = ["--node-name", &node(&machine), "--metadata-endpoint", &endpoint, "--poll-interval", "100ms"];
-    let _handler = rig.home.spawn(&[&["termination-handler"][..], &flags].concat());
+    let account = rig.cluster.kubeconfig_of("kube-system", "machinist-termination-handler", Value::Null).await;
+    std::fs::write(rig.home.path("handler"), account).unwrap();
+    let mut handler = rig.home.command(&[&["termination-handler"][..], &flags].concat());
+    let _handler = Process::spawn(handler.env("KUBECONFIG", rig.home.path("handler")), rig.home.path("handler.log"));
     until("the handler has come through every error", 90, async || metadata.lock().unwrap().asked > 8).await;
     assert_eq!(removed(&rig, std::slice::from_ref(&machine)).await, 0);
 
@@ -68,6 +71,7 @@ async fn spot_notice_missed() {
     rig.until_running("workers", 1).await;
     assert_eq!(rig.ec2.model().instances.len(), 2);
     assert!(rig.home.run(&["why", machine.name.as_str()]).contains("spot interruption"));
+    rig.cluster.assert_nothing_was_forbidden();
 }
 
 #[actix::test]
@@ -141,6 +145,10 @@ async fn a_remediation_template_makes_a_request_that_goes_once_the_node_is_well(
             "names": {"kind": kind, "plural": plural}, "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}]}})
     };
     rig.install(&[define("Remedy", "remedies"), define("RemedyTemplate", "remedytemplates")]).await.unwrap();
+    let shipped = json!({"metadata": {"name": "remedy", "labels": {"rbac.ext-remediation/aggregate-to-ext-remediation": "true"}},
+        "rules": [{"apiGroups": ["fix.example"], "resources": ["*"], "verbs": ["get", "create", "delete"]}]});
+    rig.create(&Resource::global("rbac.authorization.k8s.io/v1", "clusterroles"), shipped).await;
+    let _aggregator = rig.cluster.controllers("clusterrole-aggregation");
     let _daemon = rig.home.spawn(&["run"]);
     let machine = rig.fleet("workers", 1).await.remove(0);
     let reference = json!({"apiVersion": "fix.example/v1", "kind": "RemedyTemplate", "name": "reboot"});

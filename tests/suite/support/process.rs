@@ -9,6 +9,8 @@ use std::{
 
 use tempfile::TempDir;
 
+use super::rig::Account;
+
 pub struct Process {
     child: Child,
     log: PathBuf,
@@ -68,11 +70,12 @@ pub struct Home {
     folder: TempDir,
     /// Set for every command.
     pub env: Vec<(&'static str, String)>,
+    pub(super) account: Option<Account>,
 }
 
 impl Home {
     pub fn new() -> Self {
-        Self { folder: tempfile::tempdir().unwrap(), env: Vec::new() }
+        Self { folder: tempfile::tempdir().unwrap(), env: Vec::new(), account: None }
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
@@ -85,6 +88,7 @@ impl Home {
         command.env("MACHINIST_DATA_DIR", self.path("data")).env("MACHINIST_LISTEN", "127.0.0.1:0");
         command.env("AWS_EC2_METADATA_DISABLED", "true").env("AWS_ENDPOINT_URL", "http://127.0.0.1:9");
         command.env("AWS_ACCESS_KEY_ID", "dummy").env("AWS_SECRET_ACCESS_KEY", "dummy").envs(self.env.clone());
+        self.account.iter().for_each(|account| account.lend(args, &mut command));
         command
     }
 

@@ -3,8 +3,8 @@
 use std::{
     fs,
     net::{TcpListener, TcpStream},
-    path::PathBuf,
-    process::Command,
+    path::{Path, PathBuf},
+    process::{Command, Output},
 };
 
 use kube::config::Kubeconfig;
@@ -13,13 +13,19 @@ use machinist::{
     settings::Settings,
     sim::{User, until},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::Process;
 
 fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+pub(super) fn kubectl(kubeconfig: &Path, args: &[&str]) -> Output {
+    let mut command = Command::new("kubectl");
+    command.env("KUBECONFIG", kubeconfig).env("KUBECACHEDIR", kubeconfig.with_file_name("cache"));
+    command.args(args).output().expect("kubectl runs; tests/run installs it")
 }
 
 pub struct Cluster {
@@ -39,6 +45,9 @@ impl Cluster {
         fs::write(folder.path().join("sa.key"), key.serialize_pem()).unwrap();
         fs::write(folder.path().join("sa.pub"), key.public_key_pem()).unwrap();
         fs::write(folder.path().join("tokens"), "admin,admin,1,system:masters\n").unwrap();
+        let rule = json!({"level": "Metadata", "userGroups": ["system:serviceaccounts"]});
+        let audit = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [rule]});
+        fs::write(folder.path().join("audit.json"), audit.to_string()).unwrap();
         let spawn = |program: &str, flags: String| {
             Process::spawn(
                 Command::new(program).args(flags.split_whitespace()),
@@ -53,6 +62,8 @@ impl Cluster {
              --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}"
             ),
         );
+        // OpenShift turns OwnerReferencesPermissionEnforcement on. Aggregator routing keeps a webhook's call on
+        // loopback: it goes to the Service's endpoints, of which there are none, and not to its cluster IP.
         let api_server = spawn(
             "kube-apiserver",
             format!(
@@ -60,6 +71,8 @@ impl Cluster {
              --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/24 \
              --token-auth-file={dir}/tokens --authorization-mode=RBAC --service-account-issuer=https://test.invalid \
              --service-account-key-file={dir}/sa.pub --service-account-signing-key-file={dir}/sa.key \
+             --audit-policy-file={dir}/audit.json --audit-log-path={dir}/audit.log \
+             --enable-admission-plugins=OwnerReferencesPermissionEnforcement --enable-aggregator-routing \
              --disable-admission-plugins=ServiceAccount,TaintNodesByCondition"
             ),
         );
@@ -87,10 +100,39 @@ impl Cluster {
         until("kube-apiserver serves again", 180, machines).await;
     }
 
-    pub fn kubectl(&self, args: &[&str]) -> std::process::Output {
-        let mut command = Command::new("kubectl");
-        command.env("KUBECONFIG", &self.kubeconfig).env("KUBECACHEDIR", self.kubeconfig.with_file_name("cache"));
-        command.args(args).output().expect("kubectl runs; tests/run installs it")
+    pub fn kubectl(&self, args: &[&str]) -> Output {
+        kubectl(&self.kubeconfig, args)
+    }
+
+    /// With a ServiceAccount's token, which may be `bound` to an object.
+    pub async fn kubeconfig_of(&self, namespace: &str, account: &str, bound: Value) -> String {
+        let accounts = Resource::ours("v1", "serviceaccounts").within(namespace);
+        let (path, request) =
+            ([account, "token"], json!({"spec": {"expirationSeconds": 86_400, "boundObjectRef": bound}}));
+        let reply: Value =
+            self.user.kube.request(http::Method::POST, &accounts, &path, &[], Some(&request)).await.unwrap();
+        let mut config: Value = serde_json::from_slice(&fs::read(&self.kubeconfig).unwrap()).unwrap();
+        config["users"][0]["user"]["token"] = reply["status"]["token"].clone();
+        config.to_string()
+    }
+
+    /// By the API server's audit log, which also shows the refusals that a daemon passes over in silence.
+    #[track_caller]
+    pub fn assert_nothing_was_forbidden(&self) {
+        let log = fs::read_to_string(self.kubeconfig.with_file_name("audit.log")).unwrap();
+        assert!(log.contains("system:serviceaccount:machinist:machinist"), "no daemon used the ServiceAccount");
+        assert_eq!(log.lines().find(|line| line.contains(r#""reason":"Forbidden""#)), None);
+    }
+
+    /// Another program of the control plane.
+    pub fn beside(&self, program: &str, flags: &[&str]) -> Process {
+        let mut command = Command::new(program);
+        command.arg("--kubeconfig").arg(&self.kubeconfig).args(["--secure-port=0", "--leader-elect=false"]);
+        Process::spawn(command.args(flags), self.kubeconfig.with_file_name(format!("{program}.log")))
+    }
+
+    pub fn controllers(&self, names: &str) -> Process {
+        self.beside("kube-controller-manager", &["--controllers", names])
     }
 }
 
