@@ -63,7 +63,7 @@ async fn take_over(kube: &Kube, survey: &Survey, args: Args) -> Result<()> {
 
 async fn hand_back(kube: &Kube, survey: &Survey, args: Args) -> Result<()> {
     match survey.takeover {
-        None | Some(Takeover::Lapsed | Takeover::HandedBack) if survey.stock_active && !survey.holding => {
+        state if state != Some(Takeover::Requested) && survey.stock_active && !survey.holding => {
             return say("The stock controllers have the fleet already.");
         }
         Some(Takeover::Held | Takeover::HandingBack) => {
