@@ -8,6 +8,8 @@ FROM debian:trixie-slim
 # The roots that AWS's certificates are checked against.
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /src/target/release/machinist /usr/local/bin/
+# Somewhere that any user can write, for `demo`.
+ENV HOME=/tmp
 # A number, so that the kubelet can tell that it is not root. Any other user works too.
 USER 65532:65532
 ENTRYPOINT ["machinist"]

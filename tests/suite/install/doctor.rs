@@ -9,7 +9,8 @@ use crate::support::*;
 #[track_caller]
 pub fn doctor(home: &Home, flags: &[&str], passes: bool) -> String {
     let output = home.command(&[&["doctor"], flags].concat()).output().unwrap();
-    assert_eq!(output.status.code(), Some(i32::from(!passes)), "{}", said(&output));
+    println!("doctor {flags:?}\n{}", said(&output));
+    assert_eq!(output.status.code(), Some(i32::from(!passes)));
     said(&output)
 }
 

@@ -74,6 +74,8 @@ async fn each_policy_allows_every_call_of_its_mode_and_has_nothing_to_spare() {
         rig.until_running(name, *replicas).await;
     }
     until("it is adopted", 60, async || rig.ec2.model().instances[&adopted].seen.tags.contains_key("Name")).await;
+    let registered = async || !gate.verdicts().spare().iter().any(|(_, action)| action.contains(":Register"));
+    until("the workers are registered", 60, registered).await;
     assert!(manager.terminate().success());
 
     let observing = policy(&rig.home, "observe --region us-east-2");
