@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     admission::WebhookSettings,
+    api::ids::ClusterId,
     archive::ArchiveSettings,
     aws::{AwsSettings, Limits},
     journal::{Folder, Retention},
@@ -27,6 +28,7 @@ const LARGEST_FILE: u64 = 1 << 20;
 #[serde(deny_unknown_fields)]
 pub struct Settings {
     pub namespace: String,
+    pub cluster_id: ClusterId,
     pub data_dir: PathBuf,
     pub listen: SocketAddr,
     pub log_format: LogFormat,
@@ -50,6 +52,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             namespace: "openshift-machine-api".into(),
+            cluster_id: ClusterId::default(),
             data_dir: "~/.local/state/machinist".into(),
             listen: ([127, 0, 0, 1], 9440).into(),
             log_format: LogFormat::Text,
@@ -83,18 +86,29 @@ impl Settings {
         Ok(settings)
     }
 
-    fn check(&self) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
         let label = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
         ensure!(
             !self.namespace.is_empty() && self.namespace.chars().all(label),
             "{:?} is not a namespace's name",
             self.namespace
         );
+        let id = self.cluster_id.as_str();
+        ensure!(
+            id.len() <= 63
+                && id.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+                && id.trim_matches(['-', '_', '.']) == id,
+            "cluster_id must be a label's value: up to 63 letters, digits and inner dashes, dots or underscores"
+        );
         let positive = self.ec2.all().iter().all(|limit| limit.burst > 0 && limit.per_second >= 0.001);
         ensure!(positive, "each limit under [ec2] needs a burst and a per_second above 0");
         self.archive.check()?;
         self.retention.check().map_err(anyhow::Error::msg)?;
         self.rules.check().map_err(anyhow::Error::msg)
+    }
+
+    pub fn cluster(&self) -> Option<ClusterId> {
+        Some(self.cluster_id.clone()).filter(|id| !id.as_str().is_empty())
     }
 
     pub fn folder(&self) -> Folder {

@@ -18,7 +18,7 @@ from_conda() {
   micromamba create --yes --quiet --prefix "$cache/$1" --channel conda-forge "${@:2}"
 }
 
-have etcd kube-apiserver kube-scheduler kubectl || from_conda kube kubernetes-server kubernetes-client etcd
+have etcd kube-apiserver kube-scheduler kube-controller-manager kubeadm kubectl || from_conda kube kubernetes-server kubernetes-client etcd
 have duckdb || from_conda duckdb duckdb-cli
 # conda-forge's Prometheus lacks promtool. Unpacking Debian's needs no root.
 if ! have promtool; then

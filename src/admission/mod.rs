@@ -94,7 +94,7 @@ async fn validate(webhook: web::Data<Webhook>, review: web::Json<Review>) -> web
 }
 
 async fn default(webhook: web::Data<Webhook>, review: web::Json<Review>) -> web::Json<Value> {
-    let verdict = review.request.with_defaults();
+    let verdict = review.request.with_defaults(&webhook.kube);
     // OpenShift replaces control-plane Machines that differ from its own defaults, so in doubt nothing is changed.
     let plain_kubernetes = verdict.patch.is_some()
         && matches!(timeout(READ_TIMEOUT, webhook.kube.platform()).await, Ok(Ok(platform)) if !platform.is_openshift);

@@ -70,11 +70,14 @@ impl Request {
         Verdict { errors, warnings, patch: None }
     }
 
-    pub fn with_defaults(&self) -> Verdict {
+    pub fn with_defaults(&self, kube: &crate::cluster::Kube) -> Verdict {
         let Some(kind) = self.written().filter(|_| self.operation == "CREATE" && !self.is_copy()) else {
             return Verdict::default();
         };
         let mut filled = self.object.clone();
+        if kind == Kind::Machine {
+            kube.label(&mut filled);
+        }
         let warnings = validate::fill_defaults(kind, &mut filled).iter().map(Finding::to_string).collect();
         let patch = (filled != self.object).then(|| json_patch::diff(&self.object, &filled));
         Verdict { errors: Vec::new(), warnings, patch }

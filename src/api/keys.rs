@@ -51,6 +51,9 @@ pub const REMEDIATED_FOR: &str = "machinist.io/remediated-for";
 
 /// On a MachineSet: why nothing may be removed from it.
 pub const PAUSED: &str = "machinist.io/paused";
+/// The ConfigMaps of open launches and of repairs.
+pub const LEDGER: &str = "machinist-launches";
+pub const BOOK: &str = "machinist-repairs";
 /// The ConfigMap in which operators pause the fleet or lift the brake, and its keys.
 pub const CONTROLS: &str = "machinist-controls";
 pub const PAUSE_KEY: &str = "paused";

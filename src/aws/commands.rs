@@ -103,7 +103,7 @@ async fn user_data(spec: &ProviderSpec, sessions: &Sessions) -> Reply<Option<Vec
     sessions.kube.secret(name).await.map_err(unsent)?.remove("userData").ok_or_else(missing).map(Some)
 }
 
-async fn resolve(spec: &ProviderSpec, session: &Session, sessions: &Sessions) -> Reply<Resolved> {
+pub async fn resolve(spec: &ProviderSpec, session: &Session, sessions: &Sessions) -> Reply<Resolved> {
     let ((image, root_device), subnet, security_groups, user_data) = futures::try_join!(
         image(spec, session),
         subnet(spec, session),

@@ -16,13 +16,13 @@ use async_trait::async_trait;
 
 pub use self::{
     balancers::{Balancers, Change, Target, TargetGroup, TargetKind},
-    commands::carry_out,
+    commands::{carry_out, resolve},
     errors::classify,
     hosts::{Host, HostQuery},
     pacing::{Bucket, Limit, Limits},
     poller::Poller,
-    sdk::{Aws, AwsSettings, CaBundle},
-    session::Sessions,
+    sdk::{Aws, AwsSettings, CaBundle, DryRuns},
+    session::{Session, Sessions},
     terminate::Terminator,
 };
 use crate::{

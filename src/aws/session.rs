@@ -120,7 +120,7 @@ impl Sessions {
         Ok(session)
     }
 
-    async fn login(&self, scope: &Scope) -> Reply<(Login, IpFamily)> {
+    pub async fn login(&self, scope: &Scope) -> Reply<(Login, IpFamily)> {
         // An observer with credentials of its own reads no Secret.
         let own = self.kube.observing
             && *self.own_credentials.get_or_init(|| self.cloud.has_own_credentials(&scope.region)).await;

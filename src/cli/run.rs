@@ -97,7 +97,7 @@ async fn serve(settings: Settings, observing: bool) -> Result<()> {
     };
     probes::serve(settings.listen, probed)?;
     let mut kube = Kube::connect(&settings.namespace).await?;
-    kube.observing = observing;
+    (kube.observing, kube.cluster) = (observing, settings.cluster());
     let (aws, webhook) = (Aws::new(settings.aws)?, Webhook::start(&settings, kube.clone())?);
     // Reading a queue takes its messages from whoever manages the fleet.
     let queue = (!settings.queue.url.is_empty() && !observing).then(|| settings.queue.region()).transpose()?;
@@ -155,7 +155,7 @@ impl Daemon {
             let (queue, vitals, metrics) = (self.queue.clone(), self.vitals.subscribe(), self.metrics.clone());
             let start_executors = async move || {
                 let mut kube = Kube::connect(&settings.namespace).await?.fenced(fence);
-                kube.observing = observing;
+                (kube.observing, kube.cluster) = (observing, settings.cluster());
                 if let Some(region) = queue {
                     let config = aws.config(&Login::own(region)).await;
                     actix::spawn(notices::consume(config, settings.queue.url, inbox.clone(), vitals));

@@ -64,11 +64,20 @@ pub struct Kube {
     fence: Option<watch::Receiver<Instant>>,
     /// Others' Events are then worth recording, and our own AWS credentials beat a Secret's.
     pub observing: bool,
+    /// For the label of a new Machine that has none.
+    pub cluster: Option<crate::api::ids::ClusterId>,
 }
 
 impl Kube {
     pub fn new(client: kube::Client, namespace: &str) -> Self {
-        Self { client, namespace: namespace.into(), manager: "machinist".into(), fence: None, observing: false }
+        Self {
+            client,
+            namespace: namespace.into(),
+            manager: "machinist".into(),
+            fence: None,
+            observing: false,
+            cluster: None,
+        }
     }
 
     /// Finds the cluster as kubectl does, or else from inside a pod.
@@ -83,6 +92,14 @@ impl Kube {
         // Each retry is a decision of ours, and a refused eviction (429) is an answer.
         config.default_retry = false;
         Ok(Self::new(config.try_into()?, namespace))
+    }
+
+    /// Gives a new Machine the cluster's id, unless it has one.
+    pub fn label(&self, machine: &mut Value) {
+        let label = &machine["metadata"]["labels"][crate::api::keys::CLUSTER];
+        if let Some(id) = self.cluster.as_ref().filter(|_| label.is_null() || label == "") {
+            json_patch::merge(machine, &serde_json::json!({"metadata": {"labels": {crate::api::keys::CLUSTER: id}}}));
+        }
     }
 
     pub fn acting_as(&self, manager: &str) -> Self {

@@ -138,7 +138,7 @@ impl Commands {
         drop(sets);
 
         let template = &raw.spec["template"];
-        let machine = json!({
+        let mut machine = json!({
             "apiVersion": API_VERSION, "kind": "Machine",
             "metadata": {
                 "name": name, "generateName": format!("{}-", set.name),
@@ -147,6 +147,7 @@ impl Commands {
             },
             "spec": template["spec"],
         });
+        self.kube.label(&mut machine);
         let created = match self.kube.create(&MACHINES.resource, &machine).await {
             Err(failure) if failure.code == "AlreadyExists" => {
                 self.kube.get(&MACHINES.resource, name).await?.ok_or(failure)?

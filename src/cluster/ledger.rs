@@ -5,14 +5,12 @@ use serde_json::{Map, Value, json};
 use super::{Kube, Raw, Resource};
 use crate::{
     actors::Input,
-    api::ids::Token,
+    api::{ids::Token, keys::LEDGER as NAME},
     rules::{
         failure::{Class, Failure},
         launcher::Launch,
     },
 };
-
-const NAME: &str = "machinist-launches";
 
 pub async fn read(kube: &Kube) -> Result<Input, Failure> {
     contents(kube.get(&Resource::CONFIG_MAPS, NAME).await?.unwrap_or_default())

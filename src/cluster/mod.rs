@@ -20,5 +20,6 @@ pub use self::{
     commands::Commands,
     raw::Raw,
     repair::{check as sight_check, set_controls},
+    settings::Platform,
     watch::watch_all,
 };

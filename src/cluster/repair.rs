@@ -12,7 +12,7 @@ use crate::{
     api::{
         health_check::{MachineHealthCheckSpec, MaxUnhealthy},
         ids::Uid,
-        keys::{self, API_VERSION},
+        keys::{self, API_VERSION, BOOK},
         time::{Span, WallTime},
     },
     leadership::Takeover,
@@ -93,8 +93,6 @@ pub async fn set_controls(kube: &Kube, data: Value) -> Result<(), Failure> {
     }
     Ok(())
 }
-
-const BOOK: &str = "machinist-repairs";
 
 pub async fn read_book(kube: &Kube) -> Result<Input, Failure> {
     book(kube.get(&Resource::CONFIG_MAPS, BOOK).await?.unwrap_or_default())

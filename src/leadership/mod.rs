@@ -2,6 +2,7 @@
 
 mod lease;
 mod stock;
+mod survey;
 
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use tokio::{
 pub use self::{
     lease::LEASES,
     stock::{STOCK_LEASES, Takeover},
+    survey::Survey,
 };
 use self::{lease::Leases, stock::Stock};
 use crate::{

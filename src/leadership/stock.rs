@@ -22,7 +22,7 @@ pub const STOCK_LEASES: [&str; 4] = [
     "cluster-api-provider-nodelink-leader",
 ];
 /// The same for every replica, so that a failover of ours is no change to them.
-const HOLDER: &str = "machinist";
+pub(super) const HOLDER: &str = "machinist";
 const DURATION: Duration = Duration::from_secs(120);
 const RENEW_EVERY: Duration = Duration::from_secs(10);
 /// A holder that is alive writes at least this often.

@@ -2,6 +2,7 @@
 
 mod chaos;
 mod history;
+mod install;
 mod manifests;
 mod monitoring;
 mod real;

@@ -140,7 +140,10 @@ fn set(spec: &Value, found: &mut Findings) {
 fn machine(machine: &Value, path: &str, found: &mut Findings) {
     let (own_labels, spec) = (&machine["metadata"]["labels"], &machine["spec"]);
     if own_labels[keys::CLUSTER].is_null() || own_labels[keys::CLUSTER] == "" {
-        let problem = format!("lacks {}; only OpenShift can supply it, and nothing is launched without", keys::CLUSTER);
+        let problem = format!(
+            "lacks {}; nothing is launched unless OpenShift or the setting cluster_id supplies it",
+            keys::CLUSTER
+        );
         found.warn(format!("{path}.metadata.labels"), problem);
     }
     labels(&spec["metadata"]["labels"], &format!("{path}.spec.metadata.labels"), found);

@@ -2,6 +2,7 @@
 
 mod balancers;
 mod config;
+mod dry_run;
 mod identity;
 mod instance;
 mod instance_types;
@@ -15,10 +16,13 @@ use aws_sdk_ec2::{
     types,
 };
 
-pub use self::config::{Aws, AwsSettings, CaBundle};
 use self::{
     balancers::Elb,
     config::{NotExchanged, client},
+};
+pub use self::{
+    config::{Aws, AwsSettings, CaBundle},
+    dry_run::DryRuns,
 };
 use super::{Balancers, Cloud, Ec2, Host, HostQuery, Image, Login, Query, Reply, classify};
 use crate::{

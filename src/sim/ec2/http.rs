@@ -128,6 +128,9 @@ async fn answer_elb(elb: &SimEc2, action: &str, params: &Params) -> Reply<Value>
 
 async fn answer(ec2: &SimEc2, action: &str, params: &Params) -> Reply<Value> {
     let each = |key: &str, ids: Vec<String>| ids.into_iter().map(|id| json!({key: id})).collect::<Value>();
+    if params.get("DryRun") == Some("true") {
+        return ec2.call(action, |_| Err(error("DryRunOperation", "The request would have succeeded."))).await;
+    }
     Ok(match action {
         "GetCallerIdentity" => {
             ec2.call(action, |_| Ok(json!({"GetCallerIdentityResult": {"Account": ec2.home.0}}))).await?

@@ -94,6 +94,7 @@ async fn aws_is_reached_through_the_proxy_once_the_cluster_trusts_its_certificat
     rig.home.env.push(("AWS_ENDPOINT_URL", "https://localhost:9".into()));
     rig.home.env.extend([("HTTPS_PROXY", format!("http://{proxy}")), ("NO_PROXY", "127.0.0.0/8".into())]);
     infrastructure(&rig, json!({})).await;
+    rig.on_openshift().await;
     let _daemon = rig.home.spawn(&["run"]);
     rig.machine_set("workers", 1, json!({}), json!({})).await;
     let says = async |text: &str| {
@@ -106,7 +107,6 @@ async fn aws_is_reached_through_the_proxy_once_the_cluster_trusts_its_certificat
         "openshift-config-managed",
         |pem: &str| json!({"metadata": {"name": "kube-cloud-config"}, "data": {"ca-bundle.pem": pem}}),
     );
-    rig.create(&Resource::global("v1", "namespaces"), json!({"metadata": {"name": namespace}})).await;
     rig.create(
         &Resource::CONFIG_MAPS.within(namespace),
         bundle("-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----"),

@@ -2,7 +2,6 @@ use std::process::Output;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use machinist::{
-    api::validate::source::documents,
     cluster::Resource,
     rules::event::{Event, Request},
     sim::until,
@@ -32,8 +31,9 @@ fn issue(rig: &Rig) -> String {
 
 /// Applies the shipped configuration, pointed at `url`, and waits for the API server to take it up.
 async fn register(rig: &Rig, url: &str, certificate: &str, round: &str) {
-    for document in documents(include_str!("../../../config/webhook.yaml")).unwrap().iter().rev() {
-        let mut configuration = document.json();
+    let printed = Home::new().printed("manage --platform kubernetes --cluster-id demo --webhook-from 127.0.0.1/32");
+    for mut configuration in printed.into_iter().filter(|object| object["webhooks"].is_array()).rev() {
+        configuration["webhooks"].as_array_mut().unwrap().truncate(1);
         let hook = &mut configuration["webhooks"][0];
         let path = hook["clientConfig"]["service"]["path"].as_str().unwrap();
         hook["clientConfig"] = json!({"url": format!("{url}{path}"), "caBundle": BASE64_STANDARD.encode(certificate)});
