@@ -157,7 +157,8 @@ impl Daemon {
                 let mut kube = Kube::connect(&settings.namespace).await?.fenced(fence);
                 (kube.observing, kube.cluster) = (observing, settings.cluster());
                 if let Some(region) = queue {
-                    let config = aws.config(&Login::own(region)).await;
+                    let (aws, login) = (aws.clone(), Login::own(region));
+                    let config = async move || aws.config(&login).await;
                     actix::spawn(notices::consume(config, settings.queue.url, inbox.clone(), vitals));
                 }
                 Ok(Executors::start(kube, Rc::new(Counted(aws, metrics)), settings.ec2, inbox))

@@ -38,14 +38,25 @@ impl QueueSettings {
     }
 }
 
-pub async fn consume(config: aws_config::SdkConfig, url: String, inbox: Inbox, mut vitals: watch::Receiver<Vitals>) {
-    let patience = TimeoutConfig::builder().operation_timeout(Duration::from_secs((POLL_SECONDS + 10).into())).build();
-    let sqs = Client::from_conf(aws_sdk_sqs::config::Builder::from(&config).timeout_config(patience).build());
+pub async fn consume(
+    config: impl AsyncFn() -> aws_config::SdkConfig,
+    url: String,
+    inbox: Inbox,
+    mut vitals: watch::Receiver<Vitals>,
+) {
+    let connect = async || {
+        let patience =
+            TimeoutConfig::builder().operation_timeout(Duration::from_secs((POLL_SECONDS + 10).into())).build();
+        Client::from_conf(aws_sdk_sqs::config::Builder::from(&config().await).timeout_config(patience).build())
+    };
+    let mut sqs = connect().await;
     // Until the Machines are known, a notice about one of them would pass for another cluster's.
     while vitals.wait_for(|vitals| vitals.synced).await.is_ok() {
         if let Err(failure) = take_some(&sqs, &url, &inbox).await {
             tracing::warn!("cannot read the queue: {}", plain(failure));
             tokio::time::sleep(RETRY).await;
+            // The keys in a mounted file may have been rotated.
+            sqs = connect().await;
         }
     }
 }
