@@ -56,7 +56,9 @@ pub async fn carry_out(order: &Order, sessions: &Sessions, seen: &mut Vec<Input>
         Action::Tag { at, tags } => {
             let session = sessions.of_account(&at.scope, &at.account).await?;
             let id = order.decision.subject.instance.as_ref().expect("a tag is for an instance");
-            paced(&session.pacer.tag_calls, session.ec2.tag(id.as_str(), tags)).await.inspect_err(|failure| {
+            // A thousand can wait here, and the SDK's future is large, so it is made only when its turn comes.
+            let call = async { session.ec2.tag(id.as_str(), tags).await };
+            paced(&session.pacer.tag_calls, call).await.inspect_err(|failure| {
                 if failure.code == "UnauthorizedOperation" {
                     seen.push(Input::Event(Event::TaggingDenied(at.scope.clone())));
                 }
