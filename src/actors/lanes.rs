@@ -10,6 +10,8 @@ use crate::rules::action::Verb;
 const AT_ONCE: usize = 24;
 /// Each lane may always have this many in flight, so that none starves behind slow or endless others.
 const RESERVED: usize = 1;
+/// Reports that hang may take at most these, and so leave half of the calls to the lanes that act.
+const REPORTS_AT_ONCE: usize = AT_ONCE / 2;
 
 /// The first goes first. What starts a wait, for pods or for EC2, comes before what only reports.
 #[derive(Clone, Copy, EnumCount)]
@@ -71,12 +73,16 @@ impl Lanes {
 
     fn next(&self) -> Option<(usize, Call)> {
         let mut lanes = self.0.borrow_mut();
-        let free = lanes.iter().map(|lane| lane.running).sum::<usize>() < AT_ONCE;
-        lanes.iter_mut().enumerate().filter(|(_, lane)| free || lane.running < RESERVED).find_map(|(index, lane)| {
-            let call = lane.waiting.pop_front()?;
-            lane.running += 1;
-            Some((index, call))
-        })
+        let running = |from: Lane| lanes[from as usize..].iter().map(|lane| lane.running).sum::<usize>();
+        let (free, may_report) = (running(Lane::Drain) < AT_ONCE, running(Lane::Status) < REPORTS_AT_ONCE);
+        let open = |index: usize| free && (may_report || index < Lane::Status as usize);
+        lanes.iter_mut().enumerate().filter(|(index, lane)| open(*index) || lane.running < RESERVED).find_map(
+            |(index, lane)| {
+                let call = lane.waiting.pop_front()?;
+                lane.running += 1;
+                Some((index, call))
+            },
+        )
     }
 }
 
@@ -89,11 +95,12 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn a_drain_overtakes_a_backlog_and_an_event_still_gets_through() {
+    async fn a_drain_overtakes_a_backlog_and_hanging_reports_and_an_event_still_gets_through() {
         let (lanes, done) = (Lanes::default(), Rc::new(RefCell::new(Vec::new())));
         let all = async {
+            (0..100).for_each(|_| lanes.push(Lane::Status, std::future::pending));
             for (lane, name, count) in
-                [(Lane::Step, "step", 1000), (Lane::Event, "event", 1), (Lane::Drain, "drain", 30)]
+                [(Lane::Step, "step", 1000), (Lane::Event, "event", 1), (Lane::Drain, "drain", 15)]
             {
                 for done in vec![done.clone(); count] {
                     lanes.push(lane, async move || {
@@ -106,7 +113,7 @@ mod tests {
         };
         LocalSet::new().run_until(all).await;
         let count = |name| done.borrow().iter().filter(|done| **done == name).count();
-        assert_eq!((count("drain"), count("event")), (30, 1));
+        assert_eq!((count("drain"), count("event")), (15, 1));
         assert!(count("step") < 3 * AT_ONCE);
     }
 }

@@ -1,6 +1,6 @@
 //! The turn loop: take what is waiting, let each actor it concerns decide, commit, and only then act.
 
-use std::{cell::RefCell, collections::BTreeMap, future::Future, rc::Rc};
+use std::{cell::RefCell, collections::BTreeMap, future::Future, rc::Rc, time::Duration};
 
 use actix::{Actor, Addr};
 use anyhow::{Context, Result};
@@ -25,11 +25,14 @@ use crate::{
         own::Own,
         record::{ActorId, Body, LogTime, Record, Seq, Stamp},
         state::State,
+        table::Table,
     },
 };
 
 /// Bounds a turn, and with it the time from an event to its command.
 const SENDINGS_PER_TURN: usize = 512;
+/// A sync costs far more than a record, so under load a turn lets inputs gather for this long after the last.
+const BETWEEN_COMMITS: Duration = Duration::from_millis(5);
 
 /// What the rest of the process may know of the facts.
 #[derive(Clone, Copy, Debug, Default)]
@@ -47,7 +50,7 @@ pub struct Turns {
     inputs: UnboundedReceiver<Sending>,
     intake: Intake,
     around: Rc<Surroundings>,
-    actors: BTreeMap<ActorId, Addr<Decider>>,
+    actors: Table<ActorId, Addr<Decider>>,
     /// Whom the last turn's decisions concern.
     woken: Woken,
     receipts: Vec<oneshot::Sender<()>>,
@@ -113,6 +116,12 @@ impl Turns {
                 }
                 _ = self.inputs.recv_many(&mut inputs, SENDINGS_PER_TURN) => {}
                 () = std::future::ready(()), if !self.woken.is_empty() => {}
+            }
+            let rested = self.epoch.1 + self.last.clock.since(self.epoch.0).duration() + BETWEEN_COMMITS;
+            if inputs.len() < SENDINGS_PER_TURN && Instant::now() < rested {
+                tokio::time::sleep_until(rested).await;
+                let room = SENDINGS_PER_TURN - inputs.len();
+                inputs.extend(std::iter::from_fn(|| self.inputs.try_recv().ok()).take(room));
             }
             let _busy = self.meter.begin_turn(inputs.first().map(|(sent, _)| *sent));
             self.turn(inputs.into_iter().flat_map(|(_, inputs)| inputs)).await?;

@@ -123,6 +123,8 @@ impl Facts {
 
         let relabelled = old.map(|old| &old.labels) != seen.map(|seen| &seen.labels);
         self.enrol(name, if relabelled { Newly::Any } else { Newly::None }, woken);
+        // What a stray means to its set depends on its labels.
+        woken.extend(seen.filter(|_| relabelled).and_then(MachineSeen::set).map(ActorId::Set));
         fn standing(seen: &MachineSeen) -> impl PartialEq {
             let remediation = [keys::BARE_METAL_REMEDIATION, keys::REMEDIATED_FOR].map(|key| seen.annotations.get(key));
             let health = (seen.claim(), &seen.status.node, seen.has_failed(), seen.provider.is_ok(), remediation);

@@ -78,7 +78,7 @@ struct Entry {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Part {
     Member(Member),
-    Stray { relabelled: bool },
+    Stray,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -253,7 +253,7 @@ impl Facts {
     fn part(&self, machine: &MachineFacts, set: &SetSeen) -> Option<Part> {
         let (seen, owned) = (&machine.seen, machine.seen.owner.is_some());
         if !set.selector.matches(&seen.labels) {
-            return owned.then_some(Part::Stray { relabelled: machine.relabelled });
+            return owned.then_some(Part::Stray);
         }
         if !owned && selector_fault(&set.selector, &set.template_labels).is_some() {
             return None;

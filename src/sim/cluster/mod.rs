@@ -37,6 +37,8 @@ pub struct Server {
     pub refusals: BTreeMap<&'static str, u16>,
     /// Calls that take effect and then fail.
     pub lost_replies: BTreeSet<&'static str>,
+    /// How long after a call has taken effect its reply comes.
+    pub late_replies: BTreeMap<&'static str, Duration>,
     /// Watches deliver each event twice.
     pub echoes: bool,
     /// Connections that get no answer.
@@ -59,6 +61,7 @@ impl SimCluster {
             watch_lag: BTreeMap::new(),
             refusals: BTreeMap::new(),
             lost_replies: BTreeSet::new(),
+            late_replies: BTreeMap::new(),
             echoes: false,
             severed: BTreeSet::new(),
             writes: 0,
@@ -82,22 +85,38 @@ impl SimCluster {
         request: Request<kube::client::Body>,
         name: Option<&'static str>,
     ) -> Result<Response<Body>, kube::Error> {
-        let faulty = name.is_some();
         let (head, body) = request.into_parts();
         let body = serde_json::from_slice(&body.collect_bytes().await?).unwrap_or(Value::Null);
+        let path = Path::parse(head.uri.path());
+        let call = format!("{} {}", head.method, path.resource);
+        sleep(LATENCY).await;
+        let reply = self.clone().answer(head, (path, &call), body, name);
+        let lag = self.server().late_replies.get(call.as_str()).filter(|_| name.is_some()).copied();
+        if let Some(lag) = lag {
+            sleep(lag).await;
+        }
+        reply
+    }
+
+    fn answer(
+        self,
+        head: http::request::Parts,
+        (path, call): (Path, &str),
+        body: Value,
+        name: Option<&'static str>,
+    ) -> Result<Response<Body>, kube::Error> {
+        let faulty = name.is_some();
         let query: BTreeMap<_, _> =
             form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
-        let (path, param) = (Path::parse(head.uri.path()), |key: &str| query.get(key).map_or("", String::as_str));
-        sleep(LATENCY).await;
+        let param = |key: &str| query.get(key).map_or("", String::as_str);
 
         let mut server = self.server();
         if name.is_some_and(|name| server.severed.contains(name)) {
             return Err(kube::Error::Service("the connection is severed".into()));
         }
         server.writes += u32::from(faulty && head.method != Method::GET && path.resource != "leases");
-        let call = format!("{} {}", head.method, path.resource);
-        let refusal = server.refusals.get(call.as_str()).or(server.refusals.get("*")).filter(|_| faulty).copied();
-        let lost = faulty && server.lost_replies.contains(call.as_str());
+        let refusal = server.refusals.get(call).or(server.refusals.get("*")).filter(|_| faulty).copied();
+        let lost = faulty && server.lost_replies.contains(call);
         let (objects, manager) = (&mut server.objects, param("fieldManager"));
         let answer: Answer = match (head.method, refusal) {
             (_, Some(code)) => refuse(code, if code == 409 { "Conflict" } else { "Simulated" }, "a simulated fault"),

@@ -134,6 +134,10 @@ impl SimEc2 {
         if action == "RunInstances" {
             sleep(timing.launch_call.saturating_sub(timing.call)).await;
         }
+        let fault = self.cloud.model().faults.get(action).cloned();
+        if let Some(Fault::DelayReplies(lag)) = fault {
+            sleep(lag).await;
+        }
         if self.cloud.model().loses_reply(action) {
             Err(error("InternalError", "the reply was lost"))
         } else {

@@ -56,6 +56,8 @@ pub enum Fault {
     Refuse(&'static str),
     /// The next calls take effect, and then fail.
     LoseReplies(u32),
+    /// Calls take effect at once, and their replies come this much later.
+    DelayReplies(Duration),
 }
 
 pub struct Instance {

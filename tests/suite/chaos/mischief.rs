@@ -226,7 +226,8 @@ impl<'a> Mischief<'a> {
             7 => world.cluster.server().break_watches(),
             8 => drop(world.cluster.server().severed.insert(self.pick(&["a", "b"]))),
             9 => world.jump_clock(self.dice.i64(-1_800_000..1_800_000)),
-            10 => world.ec2.model().timing.launch_call = seconds,
+            10 if self.dice.bool() => drop(world.ec2.model().faults.insert(action, Fault::DelayReplies(seconds))),
+            10 => drop(world.cluster.server().late_replies.insert(call, seconds / 2)),
             11 => world.cluster.server().echoes = true,
             // The standby takes the Lease at once, and until the leader next looks there are two.
             12 => {
@@ -258,7 +259,7 @@ impl<'a> Mischief<'a> {
             let (mut model, mut server) = (world.ec2.model(), world.cluster.server());
             (model.faults, model.capacity, model.timing) = Default::default();
             (server.refusals, server.lost_replies, server.watch_lag, server.severed) = Default::default();
-            server.echoes = false;
+            (server.late_replies, server.echoes) = Default::default();
         }
         if self.dice.bool() {
             self.end_partition().await;

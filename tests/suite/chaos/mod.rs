@@ -15,7 +15,7 @@ use machinist::{
     api::ids::InstanceId,
     history::replay::replay,
     journal::{Folder, History},
-    rules::{action::Verb, facts::Facts},
+    rules::action::Verb,
     sim::World,
 };
 
@@ -23,7 +23,6 @@ use self::{checker::Checker, mischief::Mischief};
 use crate::support::*;
 
 const STEPS: usize = 60;
-const FAILURES_SHOWN: usize = 3;
 
 /// Leaves each disk's journal in `disks`, and returns the instances that EC2 terminated.
 fn wreak(seed: u64, disks: &Path) -> Vec<InstanceId> {
@@ -55,6 +54,7 @@ fn play(seed: u64) -> Vec<String> {
     let (mut heads, mut recorded) = (Vec::new(), Vec::new());
     for mut history in journals(temporary.path()) {
         heads.push(replay(&mut history).unwrap().head.hash.to_string());
+        compare_counts(&mut history, 2);
         let told = Told(records(&mut history));
         recorded
             .extend(told.decisions(Verb::Terminate).iter().filter_map(|decision| decision.subject.instance.clone()));
@@ -69,12 +69,10 @@ fn the_promises_hold() {
     let (first, end) = seeds.split_once("..").expect("SEEDS is a range such as 0..100");
     let seeds = first.parse().unwrap()..end.parse().unwrap();
     assert!(!seeds.is_empty(), "SEEDS is an empty range");
-    let failed = seeds.filter(|&seed| catch_unwind(AssertUnwindSafe(|| play(seed))).is_err());
-    let repeat = |seed: u64| {
-        format!("seed {seed} failed; repeat it with SEEDS={seed}..{} tests/run the_promises_hold", seed + 1)
-    };
-    let failures = failed.take(FAILURES_SHOWN).map(repeat).join("\n");
-    assert!(failures.is_empty(), "{failures}");
+    let failed = seeds.into_iter().find(|&seed| catch_unwind(AssertUnwindSafe(|| play(seed))).is_err());
+    if let Some(seed) = failed {
+        panic!("seed {seed} failed; repeat it with SEEDS={seed}..{} tests/run the_promises_hold", seed + 1);
+    }
 }
 
 #[test]
@@ -82,25 +80,10 @@ fn a_seed_plays_the_same_each_time() {
     assert_eq!(play(1_000_000), play(1_000_000));
 }
 
-/// The rules read running counts. A start rebuilds them from the facts, and must come to the same.
 #[test]
 fn counts_kept_turn_by_turn_equal_counts_made_afresh() {
-    let (mut compared, config) = (0, bincode::config::standard());
-    for seed in 100..103 {
-        let temporary = tempfile::tempdir().unwrap();
-        wreak(seed, temporary.path());
-        for mut history in journals(temporary.path()) {
-            let mut state = history.beginning().unwrap().1;
-            for record in records(&mut history) {
-                state.fold(&record, &mut Default::default());
-                let saved = bincode::serde::encode_to_vec(&state.facts, config).unwrap();
-                let (kept, afresh): (_, Facts) =
-                    (&state.facts, bincode::serde::decode_from_slice(&saved, config).unwrap().0);
-                let same = (&kept.index, &kept.roll, &kept.loose) == (&afresh.index, &afresh.roll, &afresh.loose);
-                assert!(same, "seed {seed} differs after {record:?}");
-                compared += 1;
-            }
-        }
-    }
-    assert!(compared > 1000);
+    let temporary = tempfile::tempdir().unwrap();
+    wreak(100, temporary.path());
+    let compared: usize = journals(temporary.path()).map(|mut history| compare_counts(&mut history, usize::MAX)).sum();
+    assert!(compared > 500);
 }

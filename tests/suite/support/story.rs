@@ -44,6 +44,7 @@ pub fn story(script: impl AsyncFnOnce(&mut World)) -> Told {
     });
     let mut history = History::open(&folder).unwrap();
     replay(&mut history).unwrap();
+    compare_counts(&mut history, 8);
     let told = Told(records(&mut history));
     std::fs::remove_dir_all(temporary).unwrap();
     told
@@ -101,4 +102,19 @@ pub async fn removed(user: &machinist::sim::User, machines: &[MachineSeen]) -> u
         count += usize::from(user.machine(&machine.name).await.is_none_or(|now| now.deleted.is_some()));
     }
     count
+}
+
+/// The rules read running counts. A start rebuilds them from the facts, and must come to the same. Compares the two at
+/// about this many points of a history, and returns how many there were.
+pub fn compare_counts(history: &mut History, points: usize) -> usize {
+    let (mut state, records) = (history.beginning().unwrap().1, records(history));
+    let compare = |stretch: &[Record]| {
+        stretch.iter().for_each(|record| state.fold(record, &mut Default::default()));
+        let (kept, config) = (&state.facts, bincode::config::standard());
+        let saved = bincode::serde::encode_to_vec(kept, config).unwrap();
+        let afresh: machinist::rules::facts::Facts = bincode::serde::decode_from_slice(&saved, config).unwrap().0;
+        let same = (&kept.index, &kept.roll, &kept.loose) == (&afresh.index, &afresh.roll, &afresh.loose);
+        assert!(same, "the counts differ by record {}", state.seq);
+    };
+    records.chunks(records.len() / points + 1).map(compare).count()
 }
