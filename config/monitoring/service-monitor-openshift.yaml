@@ -13,6 +13,7 @@ spec:
   endpoints:
     - port: metrics
       interval: 30s
+      # Monitoring for user-defined projects overrides this, and renames the label to exported_namespace.
       honorLabels: true
       # The Machine API operator goes on serving these after a takeover, and a dashboard would count them twice.
       metricRelabelings:

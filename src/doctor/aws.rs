@@ -53,7 +53,7 @@ fn gravity(sessions: &Sessions) -> Grade {
 
 fn grant_it(sessions: &Sessions) -> String {
     let mode = if sessions.kube.observing { "observe" } else { "manage" };
-    format!("attach the policy that `machinist manifests {mode} --iam-policy` prints")
+    format!("attach the policy that your `machinist manifests {mode}` command prints with --iam-policy")
 }
 
 async fn connect(aws: &Aws, sessions: &Sessions, scope: &Scope, report: Report<'_>) -> Option<(Rc<Session>, DryRuns)> {

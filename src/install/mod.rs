@@ -67,6 +67,11 @@ impl Install {
              `oc get infrastructure cluster -o jsonpath='{{.status.infrastructureName}}'` prints it"
         );
         settings.check()?;
+        // Uninstalling deletes our namespace, and would take the Machines with it.
+        ensure!(
+            settings.namespace != NAME,
+            "--namespace names the Machines' namespace, which must not be machinist's own; leave it out, or name another"
+        );
         ensure!(!archive.is_on() || archive.to.starts_with("s3://"), "a pod's archive must be s3://bucket/prefix");
         ensure!(!archive.is_on() || options.region.is_some(), "an archive needs --region, the region of its bucket");
         ensure!(!options.ephemeral || archive.is_on(), "--ephemeral needs --archive, or history goes with each pod");
@@ -100,7 +105,7 @@ impl Install {
         let plain = !self.on_openshift();
         let mut objects = if plain { crds() } else { Vec::new() };
         // It and the CRDs go without our label, so that deleting by the label never deletes a Machine.
-        if plain && self.settings.namespace != NAME {
+        if plain {
             objects
                 .push(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.settings.namespace}}));
         }
