@@ -115,7 +115,7 @@ impl Install {
         objects.extend(pods::objects(self)?);
         objects.extend(webhook::objects(self));
         if plain && self.managing.is_some() {
-            objects.extend(spot::objects(&self.options.image));
+            objects.extend(spot::objects(self.options.image.as_deref().unwrap_or_default()));
         }
         Ok(objects)
     }

@@ -26,8 +26,8 @@ pub struct Options {
     #[arg(long)]
     pub(super) platform: Platform,
     /// The image that you built from the Dockerfile
-    #[arg(long, value_parser = word)]
-    pub(super) image: String,
+    #[arg(long, value_parser = word, required_unless_present = "iam_policy")]
+    pub(super) image: Option<String>,
     /// The ID of the instances' tag kubernetes.io/cluster/ID; needed to manage or to archive
     #[arg(long, value_name = "ID")]
     pub(super) cluster_id: Option<String>,
