@@ -8,10 +8,10 @@ mod v1;
 
 use anyhow::Result;
 
-use crate::journal::Store;
+use crate::journal::Live;
 
 /// Turns a store of the format before into this one. A step must be safe to repeat, as a crash may interrupt it.
-pub type Step = fn(&Store) -> Result<()>;
+pub type Step = fn(&Live) -> Result<()>;
 
 /// The step at index `n` makes format `n + 1`.
 pub const STEPS: &[Step] = &[v1::create];
@@ -19,7 +19,7 @@ pub const STEPS: &[Step] = &[v1::create];
 pub const FORMAT: u32 = STEPS.len() as u32;
 
 /// Runs the steps after format `from`. `reached` records each format once its step is on disk.
-pub fn run(steps: &[Step], store: &Store, from: u32, mut reached: impl FnMut(u32) -> Result<()>) -> Result<()> {
+pub fn run(steps: &[Step], store: &Live, from: u32, mut reached: impl FnMut(u32) -> Result<()>) -> Result<()> {
     for (step, format) in steps.iter().zip(1..).skip(from as usize) {
         step(store)?;
         reached(format)?;
@@ -34,7 +34,7 @@ mod tests {
     #[test]
     fn only_later_steps_run_and_a_failed_one_is_not_counted() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::open(folder.path()).unwrap();
+        let store = Live::open(folder.path()).unwrap();
         let steps: [Step; 4] = [|_| panic!("already done"), |_| Ok(()), |_| anyhow::bail!("no room"), |_| Ok(())];
         let mut reached = Vec::new();
         let result = run(&steps, &store, 1, |format| {

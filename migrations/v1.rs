@@ -1,11 +1,10 @@
-//! Format 1: blocks of records, their labels, saved states and the chain's head, in one sled tree. Its types are those in `rules`.
+//! Format 1: the catalog, the newest state and the newest turns in one sled tree, and sealed files beside it. Its types
+//! are those in `rules` and `journal`.
 
 use anyhow::Result;
 
-use crate::journal::{Link, Store, Write};
+use crate::journal::Live;
 
-pub fn create(store: &Store) -> Result<()> {
-    let mut write = Write::default();
-    write.head(&Link::default());
-    store.commit(write)
+pub fn create(store: &Live) -> Result<()> {
+    store.create()
 }

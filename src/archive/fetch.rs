@@ -1,9 +1,6 @@
 //! Reads an archive back: one history for each journal that wrote to it.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    rc::Rc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -55,7 +52,7 @@ async fn download(from: &str, period: Period, progress: impl Fn(u64, u64)) -> Re
         .retain(|part| first_day.is_none_or(|first| part.day >= first) && last_day.is_none_or(|last| part.day <= last));
     ensure!(!parts.is_empty(), "it holds nothing from that time");
 
-    let scratch = Rc::new(crate::journal::private::scratch().tempdir()?);
+    let scratch = tempfile::tempdir()?;
     let copy = |name: &str| scratch.path().join(blake3::hash(name.as_bytes()).to_hex().as_str());
     let get = async |name: &String| {
         let bytes = store.get(&Path::parse(name)?).await?.bytes().await?;
@@ -89,7 +86,7 @@ async fn download(from: &str, period: Period, progress: impl Fn(u64, u64)) -> Re
     gaps.extend(stranded.into_iter().filter(|name| !after_damage.contains(name.as_str())).map(Gap::Before));
     let journals = chains.iter().map(|chain| {
         let files = chain.iter().map(|name| (name.clone(), copy(name))).collect();
-        Exports::chain(files, Some(scratch.clone())).map(History::from)
+        Exports::chain(files).map(History::from)
     });
     Ok(Fetched { journals: journals.try_collect()?, gaps })
 }

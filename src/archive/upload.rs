@@ -13,12 +13,13 @@ use super::{
     place::{Place, discreet},
 };
 use crate::{
-    journal::{Exporter, History, Link, Store, Write},
-    rules::record::{Record, Seq},
+    api::time::WallTime,
+    journal::{Exporter, History, Link, Store},
+    rules::record::Seq,
 };
 
 /// A file ends with the turn that takes it past this many records, which bounds the memory that it needs.
-const RECORDS_PER_FILE: usize = 20_000;
+const RECORDS_PER_FILE: u64 = 20_000;
 
 #[derive(Default, Serialize, Deserialize)]
 struct Bookmark {
@@ -55,9 +56,7 @@ impl Uploader {
     }
 
     fn keep(&self, archived: Link, sending: Option<Seq>) -> Result<()> {
-        let mut write = Write::default();
-        write.bookmark(&Bookmark { of: self.settings.clone(), archived, sending });
-        self.journal.commit(write)
+        self.journal.set_bookmark(&Bookmark { of: self.settings.clone(), archived, sending })
     }
 
     /// Sends all that has been committed.
@@ -73,9 +72,7 @@ impl Uploader {
 
     async fn send_one(&mut self, history: &mut History) -> Result<()> {
         let Bookmark { archived: after, sending, .. } = self.bookmark()?;
-        let records = next_file(history, after, sending.unwrap_or(Seq::LAST))?;
-        let ((first, _), (_, last)) = records.first().zip(records.last()).context("the journal ends too soon")?;
-        let (began, last) = (first.stamp.time, *last);
+        let (began, last) = next_file(history, after, sending.unwrap_or(Seq::LAST))?;
         if sending.is_none() {
             self.keep(after, Some(last.seq))?;
         }
@@ -87,7 +84,7 @@ impl Uploader {
         }
         self.put(&name, |out| {
             let mut file = Exporter::begin(out, after, None)?;
-            records.into_iter().try_for_each(|(record, link)| file.record(record, link))?;
+            file.records(history, last.seq)?;
             file.end()
         })
         .await?;
@@ -114,23 +111,22 @@ impl Uploader {
     }
 }
 
-/// Whole turns of one day.
-fn next_file(history: &mut History, mut at: Link, through: Seq) -> Result<Vec<(Record, Link)>> {
-    let (mut records, mut more) = (Vec::<(Record, Link)>::new(), true);
+/// Whole turns of one day: when the first was made, and the last record.
+fn next_file(history: &mut History, after: Link, through: Seq) -> Result<(WallTime, Link)> {
+    let (mut began, mut at, mut more) = (None, after, true);
     while std::mem::take(&mut more) {
         let mut full = false;
         history.scan_through(at, through.min(Seq(at.seq.0 + 1024)), |record, link| {
-            if let Some((first, _)) = records.first().filter(|_| record.seq == record.stamp.turn) {
-                full |= records.len() >= RECORDS_PER_FILE;
-                full |= layout::day(first.stamp.time) != layout::day(record.stamp.time);
+            if let Some(began) = began.filter(|_| record.seq == record.stamp.turn) {
+                full |= at.seq.0 - after.seq.0 >= RECORDS_PER_FILE;
+                full |= layout::day(began) != layout::day(record.stamp.time);
             }
             more = !full;
             if more {
-                records.push((record, link));
-                at = link;
+                (began, at) = (began.or(Some(record.stamp.time)), link);
             }
             Ok(())
         })?;
     }
-    Ok(records)
+    Ok((began.context("the journal ends too soon")?, at))
 }

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use itertools::Itertools;
 use serde::Serialize;
+use strum::VariantNames;
 
 use super::name::Name;
 use crate::{
     api::{ids::*, time::WallTime},
-    journal::{History, Link, Period, Sieve},
+    journal::{History, Key, Link, Period, Sieve},
     rules::{
         action::Verb,
         event::Event,
@@ -75,7 +76,9 @@ impl Filter {
     }
 
     fn sieve(&self) -> Sieve {
-        Sieve { period: self.period, keys: self.narrowest().map(Name::key).into_iter().collect() }
+        let verbs = Verb::VARIANTS.iter().filter_map(|name| name.parse().ok()).filter(|verb| self.wants(*verb));
+        let keys = self.narrowest().map_or_else(|| verbs.map(Key::verb).collect(), |name| vec![name.key()]);
+        Sieve { period: self.period, keys }
     }
 
     fn wants(&self, verb: Verb) -> bool {
@@ -105,8 +108,7 @@ pub struct Cursor {
 }
 
 pub fn audit(history: &mut History, filter: &Filter, mut found: impl FnMut(Entry) -> Result<()>) -> Result<Cursor> {
-    let (at, state) = history.beginning()?;
-    let mut cursor = Cursor { at, observing: state.facts.start.observing };
+    let mut cursor = Cursor { at: history.start(), observing: history.opening().is_observing()? };
     history.sift(&filter.sieve(), |record, link| cursor.pass(&record, link, filter, &mut found))?;
     Ok(Cursor { at: history.end().unwrap_or(cursor.at), ..cursor })
 }

@@ -1,6 +1,6 @@
 //! Decides history again, turn by turn, and compares.
 
-use std::fmt;
+use std::{fmt, io::BufWriter, panic::resume_unwind, thread};
 
 use anyhow::Result;
 
@@ -10,6 +10,7 @@ use crate::{
     rules::{
         self,
         facts::Woken,
+        own::Own,
         plan::Verdict,
         record::{ActorId, Decision, Record, Seq, Stamp},
         state::State,
@@ -43,20 +44,66 @@ pub fn replay(history: &mut History) -> Result<Replayed> {
     replay_with(history, State::decide, |_| {})
 }
 
-/// Replays under the rules `decide`, and shows `passing` each link of the chain.
+/// Replays under the rules `decide`, and shows `passing` each link of the chain, in no particular order.
+///
+/// Each core takes a stretch that begins at a saved state. Those are not taken on trust: unless each is what the stretch
+/// before it leads to, history is replayed again in one piece.
 pub fn replay_with(
     history: &mut History,
-    decide: impl Fn(&State, &ActorId, Stamp) -> Verdict,
-    mut passing: impl FnMut(Link),
+    decide: impl Fn(&State, &ActorId, Stamp) -> Verdict + Sync,
+    passing: impl Fn(Link) + Sync,
 ) -> Result<Replayed> {
-    let (head, mut state) = history.beginning()?;
-    let mut tally = Replayed { head, ..Replayed::default() };
+    let (decide, passing) = (&decide, &passing);
+    let stretches: Vec<_> = thread::scope(|scope| {
+        let start =
+            |(mut part, after, through)| scope.spawn(move || stretch(&mut part, after, through, decide, passing));
+        let running: Vec<_> = history.split().into_iter().map(start).collect();
+        running.into_iter().map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic))).collect()
+    });
+    let (mut total, mut reached) = (Replayed::default(), None);
+    for replayed in stretches {
+        let Stretch { from, outcome } = replayed?;
+        if reached.is_some_and(|reached| reached != from) {
+            return Ok(stretch(history, history.start().seq, Seq::LAST, decide, passing)?.outcome?.0);
+        }
+        let (Replayed { records, decisions, head }, to) = outcome?;
+        total = Replayed { records: total.records + records, decisions: total.decisions + decisions, head };
+        reached = Some(to);
+    }
+    Ok(total)
+}
+
+/// A point in the chain, and a hash of the state there.
+type Fingerprint = (Link, blake3::Hash);
+
+struct Stretch {
+    from: Fingerprint,
+    outcome: Result<(Replayed, Fingerprint)>,
+}
+
+fn fingerprint(link: Link, state: &State) -> Result<Fingerprint> {
+    // The daemon also saves the actors that have had nothing to remember.
+    let actors: Vec<_> = state.actors.values().filter(|own| **own != Own::new(own.actor.clone())).collect();
+    let mut hasher = BufWriter::new(blake3::Hasher::new());
+    bincode::serde::encode_into_std_write((&state.facts, actors), &mut hasher, bincode::config::standard())?;
+    Ok((link, hasher.into_inner()?.finalize()))
+}
+
+fn stretch(
+    history: &mut History,
+    after: Seq,
+    through: Seq,
+    decide: impl Fn(&State, &ActorId, Stamp) -> Verdict,
+    passing: impl Fn(Link),
+) -> Result<Stretch> {
+    let (head, mut state) = history.state_at(after)?;
+    let (from, mut tally) = (fingerprint(head, &state)?, Replayed { head, ..Replayed::default() });
     passing(head);
     let count = |link| {
         (tally.records, tally.head) = (tally.records + 1, link);
         passing(link);
     };
-    each_turn(history, head, count, |now, events, decisions| {
+    let agreed = each_turn(history, head, through, count, |now, events, decisions| {
         let mut woken = Woken::new();
         events.iter().for_each(|event| state.fold(event, &mut woken));
         // A timer leaves no record but the decisions that it leads to.
@@ -70,14 +117,16 @@ pub fn replay_with(
         tally.decisions += recorded.len() as u64;
         decisions.iter().for_each(|decision| state.fold(decision, &mut Woken::new()));
         Ok(())
-    })?;
-    Ok(tally)
+    });
+    let outcome = agreed.and_then(|()| fingerprint(tally.head, &state)).map(|to| (tally, to));
+    Ok(Stretch { from, outcome })
 }
 
 /// Gives `visit` each turn's stamp, events and decisions.
 pub(super) fn each_turn(
     history: &mut History,
     after: Link,
+    through: Seq,
     mut passing: impl FnMut(Link),
     mut visit: impl FnMut(Stamp, &[Record], &[Record]) -> Result<()>,
 ) -> Result<()> {
@@ -88,7 +137,7 @@ pub(super) fn each_turn(
         anyhow::Ok(())
     };
     let mut turn = Vec::<Record>::new();
-    history.scan(after, |record, link| {
+    history.scan_through(after, through, |record, link| {
         if turn.last().is_some_and(|last| last.stamp.turn != record.stamp.turn) {
             finish(&mut turn)?;
         }

@@ -141,7 +141,7 @@ pub fn what_if(history: &mut History, changes: &Changes) -> Result<Findings> {
     let mut trial = Trial { real, changed, timers, armed, found, leads };
     let everyone = trial.changed.facts.objects().filter_map(|object| object.actor());
     trial.wake_soon(everyone.chain([ActorId::Launcher, ActorId::Brake]).collect());
-    each_turn(history, after, drop, |now, events, decisions| {
+    each_turn(history, after, Seq::LAST, drop, |now, events, decisions| {
         trial.run_timers(now);
         let mut woken = Woken::new();
         for event in events {

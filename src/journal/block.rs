@@ -1,12 +1,22 @@
 //! The hash chain, and the blocks that records are stored in.
 
-use std::fmt;
+use std::{cell::RefCell, fmt};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use zstd::bulk::{Compressor, Decompressor};
 
-use super::{compress, decode, encode};
-use crate::rules::record::{Record, Seq};
+use super::{BINCODE, COMPRESSION, decode};
+use crate::{
+    api::time::WallTime,
+    rules::record::{Record, Seq},
+};
+
+thread_local! {
+    // Setting zstd up costs more than a small block does.
+    static COMPRESSOR: RefCell<Compressor<'static>> = Compressor::new(COMPRESSION).expect("the level exists").into();
+    static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Hash([u8; 32]);
@@ -60,72 +70,128 @@ impl Link {
 }
 
 /// The records after `before`, up to and including `last`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Block {
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Stretch {
     pub before: Link,
     pub last: Link,
+    /// The wall clock can go back, so these need not be the first record's and the last's.
+    pub earliest: WallTime,
+    pub latest: WallTime,
+}
+
+impl Stretch {
+    /// With no records yet.
+    pub fn after(link: Link) -> Self {
+        Self { before: link, last: link, earliest: WallTime(i64::MAX), latest: WallTime(i64::MIN) }
+    }
+
+    pub fn extend(&mut self, next: &Self) {
+        (self.last, self.earliest, self.latest) =
+            (next.last, self.earliest.min(next.earliest), self.latest.max(next.latest));
+    }
+
+    pub fn records(&self) -> u64 {
+        self.last.seq.0 - self.before.seq.0
+    }
+}
+
+impl fmt::Display for Stretch {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "records {} to {}", self.before.seq.next(), self.last.seq)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Block {
+    pub stretch: Stretch,
+    size: usize,
+    /// Each record follows its length, so that it can be hashed, or passed over, without being decoded.
     #[serde(with = "serde_bytes")]
     compressed: Vec<u8>,
 }
 
+/// A block's records, checked against the chain and not yet decoded.
+pub struct Opened {
+    before: Link,
+    bytes: Vec<u8>,
+    records: Vec<(std::ops::Range<usize>, Link)>,
+}
+
 impl Block {
-    /// Fails, before giving any record, if the block is not what its hashes say.
-    pub fn records(&self) -> Result<Vec<(Record, Link)>> {
-        let read = || {
-            let bytes = zstd::decode_all(&self.compressed[..])?;
-            let (mut rest, mut link, mut records) = (&bytes[..], self.before, Vec::new());
-            while !rest.is_empty() {
-                let (record, length): (Record, _) = decode(rest)?;
-                link = link.then(&rest[..length]);
-                records.push((record, link));
-                rest = &rest[length..];
+    pub fn open(&self) -> Result<Opened> {
+        let open = || {
+            let bytes = DECOMPRESSOR.with_borrow_mut(|zstd| zstd.decompress(&self.compressed, self.size))?;
+            let (mut at, mut link, mut records) = (0, self.stretch.before, Vec::new());
+            while let Some(length) = bytes[at..].first_chunk() {
+                let place = at + 4..at + 4 + u32::from_le_bytes(*length) as usize;
+                (at, link) = (place.end, link.then(bytes.get(place.clone()).context("one is cut short")?));
+                records.push((place, link));
             }
-            ensure!(link == self.last, "they do not match their hash");
-            Ok(records)
+            ensure!(link == self.stretch.last, "they do not match their hash");
+            Ok(Opened { before: self.stretch.before, bytes, records })
         };
-        read().with_context(|| format!("records {} to {} are damaged", self.before.seq.next(), self.last.seq))
+        open().with_context(|| format!("{} are damaged", self.stretch))
+    }
+
+    pub fn records(&self) -> Result<Vec<Record>> {
+        let opened = self.open()?;
+        opened.records.iter().map(|(_, link)| opened.record(link.seq)).collect()
+    }
+}
+
+impl Opened {
+    /// Also of the record before the block.
+    pub fn link(&self, seq: Seq) -> Link {
+        (seq.0 - self.before.seq.0).checked_sub(1).map_or(self.before, |at| self.records[at as usize].1)
+    }
+
+    pub fn record(&self, seq: Seq) -> Result<Record> {
+        let (place, _) = &self.records[(seq.0 - self.before.seq.0 - 1) as usize];
+        decode(&self.bytes[place.clone()]).with_context(|| format!("record {seq} cannot be read"))
     }
 }
 
 /// Records on their way into a block.
-#[derive(Clone, Debug)]
 pub struct Run {
-    pub before: Link,
-    pub last: Link,
+    pub stretch: Stretch,
     bytes: Vec<u8>,
 }
 
 impl Run {
     pub fn after(link: Link) -> Self {
-        Self { before: link, last: link, bytes: Vec::new() }
+        Self { stretch: Stretch::after(link), bytes: Vec::new() }
     }
 
-    pub fn push(&mut self, record: &Record) {
-        assert_eq!(record.seq, self.last.seq.next(), "records are numbered without gaps");
-        let encoded = encode(record);
-        self.last = self.last.then(&encoded);
-        self.bytes.extend(encoded);
+    /// Returns the record alone, as `append` takes it.
+    pub fn push(&mut self, record: &Record) -> (Stretch, &[u8]) {
+        let (before, at, time) = (self.stretch.last, self.bytes.len(), record.stamp.time);
+        assert_eq!(record.seq, before.seq.next(), "records are numbered without gaps");
+        self.bytes.extend([0; 4]);
+        let length = bincode::serde::encode_into_std_write(record, &mut self.bytes, BINCODE).expect("records encode");
+        self.bytes[at..at + 4].copy_from_slice(&(length as u32).to_le_bytes());
+        let alone = Stretch { before, last: before.then(&self.bytes[at + 4..]), earliest: time, latest: time };
+        self.stretch.extend(&alone);
+        (alone, &self.bytes[at..])
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.bytes.is_empty()
+    pub fn append(&mut self, (stretch, bytes): (Stretch, &[u8])) {
+        self.stretch.extend(&stretch);
+        self.bytes.extend(bytes);
     }
 
     /// Enough records to compress well, and few enough to read one cheaply.
     pub fn is_full(&self) -> bool {
-        self.last.seq.0 - self.before.seq.0 >= 256 || self.bytes.len() >= 256 << 10
+        self.stretch.records() >= 128 || self.bytes.len() >= 128 << 10
     }
 
-    pub fn mark(&self) -> (Link, usize) {
-        (self.last, self.bytes.len())
-    }
-
-    /// A block of what was pushed since `mark`.
-    pub fn block_since(&self, (before, offset): (Link, usize)) -> Result<Block> {
-        Ok(Block { before, last: self.last, compressed: compress(&self.bytes[offset..])? })
-    }
-
-    pub fn block(&self) -> Result<Block> {
-        self.block_since((self.before, 0))
+    /// Leaves the run empty, to go on from there.
+    pub fn cut(&mut self) -> Block {
+        let compressed = COMPRESSOR.with_borrow_mut(|zstd| zstd.compress(&self.bytes));
+        let mut compressed = compressed.expect("any bytes compress");
+        compressed.shrink_to_fit();
+        let block = Block { stretch: self.stretch, size: self.bytes.len(), compressed };
+        self.stretch = Stretch::after(self.stretch.last);
+        self.bytes.clear();
+        block
     }
 }

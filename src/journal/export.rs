@@ -56,6 +56,16 @@ impl Header {
     }
 }
 
+impl Line {
+    fn new(Record { seq, stamp: Stamp { turn, time, clock }, body }: Record, link: Link) -> Self {
+        let (event, decision) = match body {
+            Body::Event(event) => (Some(event), None),
+            Body::Decision(decision) => (None, Some(decision)),
+        };
+        Self { seq, turn, time, clock, event, decision, hash: link.hash }
+    }
+}
+
 impl Trailer {
     pub fn new(header: blake3::Hash, last: Link) -> Self {
         Self { end: last.seq, head: last.hash, seal: last.hash.then(header.as_bytes()) }
@@ -68,7 +78,7 @@ pub fn export(history: &mut History, period: Period, out: &mut dyn Write) -> Res
     let through = period.until.map(|until| history.seq_at(until)).transpose()?.unwrap_or(Seq::LAST);
     let (after, state) = history.state_at(before.unwrap_or_default())?;
     let mut file = Exporter::begin(out, after, Some(state))?;
-    history.scan_through(after, through, |record, link| file.record(record, link))?;
+    file.records(history, through)?;
     Ok(file.end()?.seq.0 - after.seq.0)
 }
 
@@ -86,14 +96,17 @@ impl<'a> Exporter<'a> {
         Ok(file)
     }
 
-    pub fn record(&mut self, record: Record, link: Link) -> Result<()> {
-        let Record { seq, stamp: Stamp { turn, time, clock }, body } = record;
-        let (event, decision) = match body {
-            Body::Event(event) => (Some(event), None),
-            Body::Decision(decision) => (None, Some(decision)),
+    /// Writes the records that follow, up to `through`.
+    pub fn records(&mut self, history: &mut History, through: Seq) -> Result<()> {
+        let lines = |records: Vec<(Record, Link)>| {
+            let (mut text, last) = (Vec::new(), records.last().map(|(_, link)| *link));
+            records.into_iter().try_for_each(|(record, link)| put(&mut text, &Line::new(record, link)))?;
+            Ok((text, last))
         };
-        self.last = link;
-        self.put(&Line { seq, turn, time, clock, event, decision, hash: link.hash })
+        history.scan_with(self.last, through, lines, |(text, last)| {
+            self.last = last.unwrap_or(self.last);
+            Ok(self.out.write_all(&text)?)
+        })
     }
 
     pub fn end(mut self) -> Result<Link> {
@@ -102,7 +115,14 @@ impl<'a> Exporter<'a> {
     }
 
     fn put(&mut self, line: &impl Serialize) -> Result<()> {
-        self.out.write_all(crate::text::plain_json(serde_json::to_string(line)?).as_bytes())?;
-        Ok(self.out.write_all(b"\n")?)
+        let mut text = Vec::new();
+        put(&mut text, line)?;
+        Ok(self.out.write_all(&text)?)
     }
+}
+
+fn put(text: &mut Vec<u8>, line: &impl Serialize) -> Result<()> {
+    serde_json::to_writer(&mut *text, line)?;
+    text.push(b'\n');
+    Ok(())
 }

@@ -3,24 +3,22 @@
 use std::{
     fs::{self, File, TryLockError},
     io::ErrorKind,
+    num::NonZero,
+    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use tempfile::TempDir;
 
-use super::{Store, private};
-use crate::{migrations::FORMAT, rules::record::Seq};
+use super::{Live, Store, shelf::Shelf, view::View};
+use crate::{
+    migrations::{self, FORMAT},
+    rules::record::Seq,
+};
 
 #[derive(Clone, Debug, derive_more::Display)]
 #[display("{}", _0.display())]
 pub struct Folder(PathBuf);
-
-/// A private copy of a store, which goes when this does.
-pub struct Replica {
-    pub store: Store,
-    _folder: TempDir,
-}
 
 impl Folder {
     pub fn new(path: impl Into<PathBuf>) -> Self {
@@ -35,6 +33,10 @@ impl Folder {
         self.0.join("sled")
     }
 
+    pub(super) fn shelf(&self) -> Shelf {
+        Shelf::new(self.0.join("sealed"))
+    }
+
     pub(super) fn socket(&self) -> PathBuf {
         self.0.join("query.sock")
     }
@@ -45,7 +47,7 @@ impl Folder {
     }
 
     pub fn has_journal(&self) -> bool {
-        self.0.join("FORMAT").exists() || self.witness().exists()
+        self.0.join("FORMAT").exists() || self.witness().exists() || self.shelf().path().exists()
     }
 
     /// The demo keeps its journal apart, so that it can never be mixed with a real one.
@@ -86,7 +88,7 @@ impl Folder {
         if !self.has_journal() {
             return Ok(0);
         }
-        let read = || anyhow::Ok(fs::read_to_string(self.0.join("FORMAT"))?.trim().parse()?);
+        let read = || anyhow::Ok(fs::read_to_string(self.0.join("FORMAT"))?.trim().parse::<NonZero<u32>>()?.get());
         let format = read().context("its FORMAT file cannot be read").map_err(|error| self.damaged(error))?;
         if format > FORMAT {
             bail!(
@@ -106,15 +108,30 @@ impl Folder {
         Ok(File::open(&self.0)?.sync_all()?)
     }
 
-    /// Opens a copy of the store, made in `scratch`. Opening lets sled erase all that follows a damaged spot, so the
-    /// store itself is opened only after a copy has proved whole.
-    pub(super) fn replica(&self, scratch: &Path) -> Result<Replica> {
-        let folder = private::scratch().prefix(Self::SCRATCH).tempdir_in(scratch)?;
+    /// Reads a copy of sled's files, made in `scratch`. Opening lets sled erase all that follows a damaged spot, so the
+    /// files themselves are opened only after a copy has proved whole.
+    pub(super) fn with_copy<T>(&self, scratch: &Path, format: u32, read: impl FnOnce(Live) -> Result<T>) -> Result<T> {
+        let copy = tempfile::Builder::new().prefix(Self::SCRATCH).tempdir_in(scratch)?;
         ensure!(self.sled().join("db").exists(), self.damaged(anyhow!("sled/db is missing")));
-        copy_tree(&self.sled(), folder.path())
+        copy_tree(&self.sled(), copy.path())
             .with_context(|| format!("cannot copy the journal in {self} to {} to read it", scratch.display()))?;
-        let store = Store::open(folder.path()).map_err(|error| self.damaged(error))?;
-        Ok(Replica { store, _folder: folder })
+        let open = || {
+            let live = Live::open_copy(copy.path())?;
+            migrations::run(migrations::STEPS, &live, format, |_| Ok(()))?;
+            read(live)
+        };
+        open().map_err(|error| self.damaged(error))
+    }
+
+    /// The journal as a stopped daemon left it. Fails if any of it is missing.
+    pub(super) fn inspect(&self, scratch: &Path, format: u32) -> Result<View> {
+        self.with_copy(scratch, format, |live| {
+            let store = Store::new(live, self.shelf(), None)?;
+            let (snapshot, state) = (store.snapshot()?, store.live_state()?);
+            self.check_length(snapshot.head().seq)?;
+            self.shelf().check(&snapshot.catalog, snapshot.head().seq)?;
+            Ok(View::new(self.shelf(), snapshot, move || Ok(state.clone())))
+        })
     }
 
     /// Better to wait here than to start and fail at the first commit.
@@ -144,9 +161,9 @@ impl Folder {
         Ok(Seq(committed.trim().parse().unwrap_or(0)))
     }
 
-    /// Fails if the store ends before a record that is known to have been committed.
-    pub(super) fn check_length(&self, store: &Store) -> Result<()> {
-        let (committed, head) = (self.committed()?, store.head()?.seq);
+    /// Fails if the journal ends before a record that is known to have been committed.
+    pub(super) fn check_length(&self, head: Seq) -> Result<()> {
+        let committed = self.committed()?;
         ensure!(head >= committed, "it can be read up to record {head}, but {committed} was committed");
         Ok(())
     }

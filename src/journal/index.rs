@@ -1,16 +1,15 @@
-//! A small label on each full block, so that a query reads only the blocks that can bear on it.
+//! The keys that a record is found by, so that a query reads only the records that can bear on it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use smol_str::SmolStr;
 
-use super::Link;
 use crate::{
     api::{ids::SetName, time::WallTime},
     rules::{
+        action::Verb,
         event::{Event, Object},
-        record::{Body, Record, Seq},
+        record::{ActorId, Body, Record},
     },
 };
 
@@ -19,14 +18,39 @@ use crate::{
 pub struct Key([u8; 4]);
 
 impl Key {
+    pub(super) const START: Self = Self([0xff; 4]);
+
     pub fn of(name: &str) -> Self {
-        let hash = blake3::hash(short_name(name).as_bytes());
-        Self(*hash.as_bytes().first_chunk().expect("a hash has 32 bytes"))
+        Self::hash(short_name(name))
     }
 
-    /// For changes of a set's replicas, which are far fewer than the records that name the set.
+    /// For the decisions with this action.
+    pub fn verb(verb: Verb) -> Self {
+        Self([verb as u8, 0, 0, 0])
+    }
+
+    /// For the sightings of a set that may show a change of its replicas: far fewer than the records that name it.
     pub fn scaling(set: &SetName) -> Self {
-        Self::of(&format!("replicas/{set}"))
+        Self::hash(&format!("replicas/{set}"))
+    }
+
+    /// For the requests to scale or delete a set that admission saw.
+    pub fn asking(set: &SetName) -> Self {
+        Self::hash(&format!("requests/{set}"))
+    }
+
+    /// For the beginnings and ends of a set's own waits.
+    pub fn waiting(set: &SetName) -> Self {
+        Self::hash(&format!("waits/{set}"))
+    }
+
+    fn hash(text: &str) -> Self {
+        Self(*blake3::hash(text.as_bytes()).as_bytes().first_chunk().expect("a hash has 32 bytes"))
+    }
+
+    /// Which of `count` equal shares of all keys this falls in. Shares are in the keys' order.
+    pub(super) fn bucket(self, count: u32) -> u32 {
+        ((u64::from(u32::from_be_bytes(self.0)) * u64::from(count)) >> 32) as u32
     }
 }
 
@@ -74,56 +98,34 @@ pub fn names(record: &Record) -> Vec<&str> {
     names
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Label {
-    pub first: Seq,
-    pub last: Link,
-    pub earliest: WallTime,
-    pub latest: WallTime,
-    /// What the block takes on disk.
-    pub bytes: u64,
-    has_start: bool,
-    /// Sorted.
-    keys: Vec<Key>,
-}
-
-/// Gathers the label of the block being filled.
+/// Gives each record its keys.
 #[derive(Default)]
 pub struct Labeller {
-    times: Option<(WallTime, WallTime)>,
-    has_start: bool,
-    names: BTreeSet<SmolStr>,
-    scaled: BTreeSet<SetName>,
-    /// Outlives each block.
     replicas: BTreeMap<SetName, u32>,
 }
 
 impl Labeller {
-    pub fn note(&mut self, record: &Record) {
-        let time = record.stamp.time;
-        self.times = Some(self.times.map_or((time, time), |(earliest, latest)| (earliest.min(time), latest.max(time))));
-        self.names.extend(names(record).into_iter().map(short_name).map(SmolStr::new));
-        match record.event() {
-            Some(Event::Started(_)) => self.has_start = true,
-            Some(Event::Set(set)) if self.replicas.get(&set.name) != Some(&set.replicas) => {
-                self.replicas.insert(set.name.clone(), set.replicas);
-                self.scaled.insert(set.name.clone());
+    pub fn keys(&mut self, record: &Record) -> impl Iterator<Item = Key> {
+        let mut names = names(record);
+        names.iter_mut().for_each(|name| *name = short_name(name));
+        names.sort_unstable();
+        names.dedup();
+        let topic = match &record.body {
+            Body::Decision(decision) => match (&decision.actor, decision.action.verb()) {
+                (ActorId::Set(set), Verb::Requeue | Verb::Resume) => Some(Key::waiting(set)),
+                _ => None,
+            },
+            Body::Event(Event::Started(_)) => Some(Key::START),
+            Body::Event(Event::Set(set)) => {
+                let before = self.replicas.insert(set.name.clone(), set.replicas);
+                (before != Some(set.replicas)).then(|| Key::scaling(&set.name))
             }
-            Some(Event::Gone(Object::Set(set)) | Event::Asked { object: Object::Set(set), .. }) => {
-                self.replicas.remove(set);
-                self.scaled.insert(set.clone());
-            }
-            _ => {}
-        }
-    }
-
-    pub fn finish(&mut self, first: Seq, last: Link, bytes: u64) -> Label {
-        let replicas = std::mem::take(&mut self.replicas);
-        let Self { times, has_start, names, scaled, .. } =
-            std::mem::replace(self, Self { replicas, ..Self::default() });
-        let keys: BTreeSet<_> = names.iter().map(|name| Key::of(name)).chain(scaled.iter().map(Key::scaling)).collect();
-        let (earliest, latest) = times.unwrap_or_default();
-        Label { first, last, earliest, latest, bytes, has_start, keys: keys.into_iter().collect() }
+            Body::Event(Event::Gone(Object::Set(set))) => self.replicas.remove(set).and(None),
+            Body::Event(Event::Asked { object: Object::Set(set), .. }) => Some(Key::asking(set)),
+            Body::Event(_) => None,
+        };
+        let verb = record.decision().map(|decision| Key::verb(decision.action.verb()));
+        names.into_iter().map(Key::of).chain(topic).chain(verb)
     }
 }
 
@@ -144,17 +146,17 @@ impl Period {
     }
 }
 
-/// Which blocks a query needs. Those with a start always pass, since a start says how to read what follows it.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// Which records a query needs.
+#[derive(Clone, Debug, Default)]
 pub struct Sieve {
     pub period: Period,
-    /// Any one of these will do. With none, any name will.
+    /// Any one of these will do. With none, any record will.
     pub keys: Vec<Key>,
 }
 
 impl Sieve {
-    pub(super) fn passes(&self, label: &Label) -> bool {
-        let named = self.keys.is_empty() || self.keys.iter().any(|key| label.keys.binary_search(key).is_ok());
-        label.has_start || (named && self.period.overlaps(label.earliest, label.latest))
+    /// At any time.
+    pub fn of(keys: impl IntoIterator<Item = Key>) -> Self {
+        Self { period: Period::default(), keys: keys.into_iter().collect() }
     }
 }

@@ -2,19 +2,17 @@
 //!
 //! Every record is checked against the hash chain as it is read.
 
-use std::{path::Path, thread, time::Duration};
+use std::{iter::once, path::Path, sync::Arc, thread, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
+use itertools::Itertools;
 
 use super::{
-    Folder, Link, Period, Sieve, Store,
-    folder::Replica,
-    import::Exports,
-    socket::{Remote, Source},
+    Exports, Folder, Key, Link, Opening, Period, Sieve, Store, parallel, socket,
+    view::{Span, View, only},
 };
 use crate::{
     api::time::WallTime,
-    migrations,
     rules::{
         facts::Woken,
         record::{Record, Seq},
@@ -22,30 +20,13 @@ use crate::{
     },
 };
 
-/// Progress is reported once in this many records.
-const PROGRESS_STEP: u64 = 1 << 14;
-
+/// It ends where the journal did when it was opened, so that several passes see the same records.
+#[derive(Clone)]
 pub struct History {
-    origin: Origin,
-    progress: Option<Box<dyn Fn(u64)>>,
-}
-
-enum Origin {
-    /// Read up to `end`, so that several passes see the same records.
-    Journal {
-        source: Box<dyn Source>,
-        start: Link,
-        end: Link,
-        /// None if a running daemon has the store.
-        copy: Option<Replica>,
-    },
-    Exports(Box<Exports>),
-}
-
-impl From<Exports> for History {
-    fn from(files: Exports) -> Self {
-        Self { origin: Origin::Exports(Box::new(files)), progress: None }
-    }
+    view: Arc<View>,
+    is_live: bool,
+    threads: usize,
+    progress: Option<Arc<dyn Fn(u64) + Send + Sync>>,
 }
 
 impl History {
@@ -54,15 +35,11 @@ impl History {
         // A daemon that is starting has the lock a little before it has the socket.
         for _ in 0..300 {
             let format = folder.format()?;
-            if let Some(lock) = folder.lock_shared()? {
-                let copy = folder.replica(&std::env::temp_dir())?;
-                let check = migrations::run(migrations::STEPS, &copy.store, format, |_| Ok(()));
-                check.and_then(|()| folder.check_length(&copy.store)).map_err(|error| folder.damaged(error))?;
-                drop(lock);
-                return Self::journal(Box::new(copy.store.clone()), Some(copy));
+            if let Some(_lock) = folder.lock_shared()? {
+                return folder.inspect(&std::env::temp_dir(), format).map(Self::new);
             }
-            if let Ok(remote) = Remote::connect(folder) {
-                return Self::journal(Box::new(remote), None);
+            if let Some(view) = socket::ask(folder)? {
+                return Ok(Self { is_live: true, ..Self::new(view) });
             }
             thread::sleep(Duration::from_millis(100));
         }
@@ -75,43 +52,36 @@ impl History {
     }
 
     pub fn of(store: Store) -> Result<Self> {
-        Self::journal(Box::new(store), None)
+        store.view().map(Self::in_daemon)
     }
 
-    fn journal(mut source: Box<dyn Source>, copy: Option<Replica>) -> Result<Self> {
-        let (start, end) = source.ends()?;
-        Ok(Self { origin: Origin::Journal { start, end, source, copy }, progress: None })
+    pub(super) fn new(view: View) -> Self {
+        Self { view: view.into(), is_live: false, threads: parallel::cores(), progress: None }
     }
 
-    pub(super) fn of_copy(copy: Replica, start: Link, end: Link) -> Self {
-        let source = Box::new(copy.store.clone());
-        Self { origin: Origin::Journal { start, end, source, copy: Some(copy) }, progress: None }
+    /// On one thread, which leaves the other cores and the memory to the fleet.
+    pub(super) fn in_daemon(view: View) -> Self {
+        Self { is_live: true, threads: 1, ..Self::new(view) }
     }
 
     /// Whether a running daemon answers, so that the end of this history is the present.
     pub fn is_live(&self) -> bool {
-        matches!(self.origin, Origin::Journal { copy: None, .. })
+        self.is_live
     }
 
     /// `report` is told how many more records have been read.
-    pub fn on_progress(&mut self, report: impl Fn(u64) + 'static) {
-        self.progress = Some(Box::new(report));
+    pub fn on_progress(&mut self, report: impl Fn(u64) + Send + Sync + 'static) {
+        self.progress = Some(Arc::new(report));
     }
 
     /// The last record that is not here: record 0 unless retention or an export has cut.
     pub fn start(&self) -> Link {
-        match &self.origin {
-            Origin::Journal { start, .. } => *start,
-            Origin::Exports(files) => files.start,
-        }
+        self.view.catalog().start
     }
 
-    /// The last record of a journal. An export's is not known until it has been read.
+    /// The last record, unless there has never been one.
     pub fn end(&self) -> Option<Link> {
-        match &self.origin {
-            Origin::Journal { end, .. } => Some(*end),
-            Origin::Exports(_) => None,
-        }
+        Some(self.view.head()).filter(|head| head.seq > Seq(0))
     }
 
     /// Where history begins, and the state there.
@@ -119,14 +89,23 @@ impl History {
         self.saved_state(self.start().seq)
     }
 
+    /// What there was where history begins. Unlike `beginning`, this costs the same at any size of fleet.
+    pub fn opening(&mut self) -> Opening {
+        Opening::new(self.start().seq, self.view.opening().map(Self::new))
+    }
+
     /// When the first record here was made, if there is one.
     pub fn first_time(&mut self) -> Result<Option<WallTime>> {
-        let (start, mut time) = (self.start(), None);
-        self.scan_through(start, start.seq.next(), |record, _| {
-            time = Some(record.stamp.time);
-            Ok(())
-        })?;
-        Ok(time)
+        self.time_of(self.start().seq.next())
+    }
+
+    /// When the last record was made, even if it has been dropped.
+    pub fn last_time(&mut self) -> Result<WallTime> {
+        self.time_of(self.view.head().seq)?.map_or_else(|| Ok(self.latest()?.stamp.time), Ok)
+    }
+
+    fn time_of(&mut self, seq: Seq) -> Result<Option<WallTime>> {
+        Ok(self.fetch((seq > self.start().seq).then_some(seq))?.first().map(|record| record.stamp.time))
     }
 
     /// Visits every record after `after`, in order.
@@ -138,91 +117,93 @@ impl History {
         &mut self,
         after: Link,
         through: Seq,
-        mut visit: impl FnMut(Record, Link) -> Result<()>,
+        visit: impl FnMut(Record, Link) -> Result<()>,
     ) -> Result<()> {
-        self.read(after.seq, Some(after), through, &mut visit)
+        self.scan_with(after, through, Ok, each(visit))
     }
 
-    /// Visits, in order, at least the records that `sieve` asks for.
-    pub fn sift(&mut self, sieve: &Sieve, mut visit: impl FnMut(Record, Link) -> Result<()>) -> Result<()> {
-        let mut after = self.start().seq;
-        let skips = match &mut self.origin {
-            Origin::Journal { source, .. } => source.skips(sieve)?,
-            Origin::Exports(_) => Vec::new(),
-        };
-        for (first, last) in skips {
-            self.read(after, None, Seq(first.0 - 1), &mut visit)?;
-            after = after.max(last);
-        }
-        self.read(after, None, Seq::LAST, &mut visit)
-    }
-
-    /// `known` is the link at `after`, if the caller has it.
-    fn read(
+    /// For a long read. `digest` runs on several threads, on some records at a time; `take` gets its results in order.
+    pub fn scan_with<T: Send>(
         &mut self,
-        mut after: Seq,
-        mut known: Option<Link>,
+        after: Link,
         through: Seq,
-        visit: &mut dyn FnMut(Record, Link) -> Result<()>,
+        digest: impl Fn(Vec<(Record, Link)>) -> Result<T> + Sync,
+        take: impl FnMut(T) -> Result<()>,
     ) -> Result<()> {
-        let mut visit = |record: Record, link| {
-            if let Some(report) = self.progress.as_ref().filter(|_| record.seq.0.is_multiple_of(PROGRESS_STEP)) {
-                report(PROGRESS_STEP);
-            }
-            visit(record, link)
+        self.read(Some(after), once(Ok(after.seq..through)), digest, take)
+    }
+
+    /// Visits, in order, at least the records that `sieve` asks for. Each comes after the latest start before it, which
+    /// says how to read it, and the latest start of all is visited too.
+    pub fn sift(&mut self, sieve: &Sieve, visit: impl FnMut(Record, Link) -> Result<()>) -> Result<()> {
+        self.read(None, self.with_starts(self.view.find(sieve))?, Ok, each(visit))
+    }
+
+    /// As `sift`, for records that `find` gave, in order.
+    pub fn pick(
+        &mut self,
+        seqs: impl IntoIterator<Item = Seq>,
+        visit: impl FnMut(Record, Link) -> Result<()>,
+    ) -> Result<()> {
+        self.read(None, self.with_starts(seqs.into_iter().map(only).map(Ok))?, Ok, each(visit))
+    }
+
+    /// Just these records, which are given in order.
+    pub fn fetch(&mut self, seqs: impl IntoIterator<Item = Seq>) -> Result<Vec<Record>> {
+        let mut records = Vec::new();
+        let keep = |read: Vec<(Record, Link)>| {
+            records.extend(read.into_iter().map(|(record, _)| record));
+            Ok(())
         };
-        let (source, end) = match &mut self.origin {
-            Origin::Exports(files) => return files.scan(after, through, &mut visit),
-            Origin::Journal { source, end, .. } => (source, *end),
-        };
-        let through = through.min(end.seq);
-        while after < through {
-            let blocks = source.blocks(after.next(), through)?;
-            let held = blocks.first().is_some_and(|block| block.before.seq <= after);
-            ensure!(held, "record {} is missing; if retention has just dropped it, ask again", after.next());
-            for block in blocks {
-                let mut before = block.before;
-                for (record, link) in block.records()? {
-                    // A small block may have been merged into a larger one since we read it.
-                    if link.seq > after && link.seq <= through {
-                        let follows = known.is_none_or(|known| known == before);
-                        ensure!(follows, "record {} does not follow from the one before it", link.seq);
-                        visit(record, link)?;
-                        (after, known) = (link.seq, Some(link));
-                    }
-                    before = link;
-                }
+        self.read(None, seqs.into_iter().map(only).map(Ok), Ok, keep)?;
+        Ok(records)
+    }
+
+    /// The numbers of at least the records that `sieve` asks for, in order, from the index alone.
+    pub fn find(&self, sieve: &Sieve) -> Result<Vec<Seq>> {
+        self.view.find(sieve).map_ok(|span| (span.start.0 + 1..=span.end.0).map(Seq)).flatten_ok().collect()
+    }
+
+    fn with_starts<S: Iterator<Item = Result<Span>>>(
+        &self,
+        spans: S,
+    ) -> Result<impl Iterator<Item = Result<Span>> + use<S>> {
+        let mut starts = self.find(&Sieve::of([Key::START]))?.into_iter().peekable();
+        let spans = spans.chain([Ok(Seq::LAST..Seq::LAST)]).map_ok(move |span| {
+            let before = starts.peeking_take_while(|start| *start <= span.start).last();
+            starts.peeking_take_while(|start| *start <= span.end).for_each(drop);
+            before.map(only).into_iter().chain([span])
+        });
+        Ok(spans.flatten_ok())
+    }
+
+    /// `known` is the link before the first span, if the caller has it.
+    fn read<T: Send>(
+        &self,
+        mut known: Option<Link>,
+        spans: impl Iterator<Item = Result<Span>>,
+        digest: impl Fn(Vec<(Record, Link)>) -> Result<T> + Sync,
+        mut take: impl FnMut(T) -> Result<()>,
+    ) -> Result<()> {
+        let work = |job| self.view.read(job).and_then(|read| Ok((read.ends, digest(read.records)?)));
+        parallel::map(self.threads, self.view.jobs(spans), work, |(ends, digested)| {
+            let mut count = 0;
+            for (before, last) in ends {
+                let follows = known.replace(last).is_none_or(|known| known.seq != before.seq || known == before);
+                ensure!(follows, "record {} does not follow from the one before it", before.seq.next());
+                count += last.seq.0 - before.seq.0;
             }
-        }
-        let whole = known.is_none_or(|known| known.seq != end.seq || known == end);
-        ensure!(whole, "the last record, {}, does not match the chain's head", end.seq);
-        Ok(())
+            self.progress.iter().for_each(|report| report(count));
+            take(digested)
+        })
     }
 
     /// The last record before the first one made after `time`. It ends a turn, whose records share their time.
     pub fn seq_at(&mut self, time: WallTime) -> Result<Seq> {
-        let mut after = self.start().seq;
-        let skips = match &mut self.origin {
-            Origin::Journal { source, .. } => {
-                let period = Period { since: Some(WallTime(time.0 + 1)), until: None };
-                source.skips(&Sieve { period, keys: Vec::new() })?
-            }
-            Origin::Exports(_) => Vec::new(),
-        };
-        #[derive(Debug, thiserror::Error)]
-        #[error("found")]
-        struct Found(Seq);
-        let mut look = |record: Record, _| match record.stamp.time > time {
-            true => Err(Found(Seq(record.seq.0 - 1)).into()),
-            false => Ok(()),
-        };
-        for (first, last) in skips.into_iter().chain([(Seq::LAST, Seq::LAST)]) {
-            if let Err(error) = self.read(after, None, Seq(first.0 - 1), &mut look) {
-                return error.downcast().map(|Found(seq)| seq);
-            }
-            after = after.max(last);
-        }
-        Ok(Seq::LAST)
+        let later = Sieve { period: Period { since: Some(WallTime(time.0 + 1)), until: None }, keys: Vec::new() };
+        let block = self.view.find(&later).next().transpose()?;
+        let records = self.fetch(block.into_iter().flat_map(|block| block.start.0 + 1..=block.end.0).map(Seq))?;
+        Ok(records.iter().find(|record| record.stamp.time > time).map_or(Seq::LAST, |record| Seq(record.seq.0 - 1)))
     }
 
     /// The state after the last record.
@@ -243,14 +224,26 @@ impl History {
 
     /// The latest saved state that reflects no record after `at_most`.
     fn saved_state(&mut self, at_most: Seq) -> Result<(Link, State)> {
-        let (source, start, end) = match &mut self.origin {
-            Origin::Exports(files) => return Ok((files.start, files.state.clone())),
-            Origin::Journal { source, start, end, .. } => (source, start, end),
-        };
-        match source.checkpoint(at_most.clamp(start.seq, end.seq)).context("a saved state is damaged")? {
-            Some(checkpoint) => Ok((checkpoint.link, checkpoint.state()?)),
-            None if start.seq == Seq(0) => Ok(Default::default()),
-            None => bail!("the state at {} is missing; if retention has just dropped it, ask again", start.seq),
+        let at_most = at_most.max(self.start().seq);
+        match self.view.catalog().saved().rfind(|(seq, _)| *seq <= at_most) {
+            Some((seq, _)) => self.view.checkpoint(seq).and_then(|saved| Ok((saved.link, saved.state()?))),
+            None if self.start().seq == Seq(0) => Ok(Default::default()),
+            None => bail!("the state at {} is missing", self.start().seq),
         }
     }
+
+    /// Cuts history at saved states into a stretch for each core: a reader, the record before its first, and its last.
+    pub fn split(&self) -> Vec<(Self, Seq, Seq)> {
+        let (start, end) = (self.start().seq, self.view.head().seq);
+        let even = (1..self.threads as u64).map(|share| start.0 + (end.0 - start.0) * share / self.threads as u64);
+        let inner = || self.view.catalog().saved().map(|(seq, _)| seq).filter(|seq| start < *seq && *seq < end);
+        let cuts = even.filter_map(|even| inner().min_by_key(|seq| seq.0.abs_diff(even))).dedup().collect_vec();
+        let reader = Self { threads: self.threads / (cuts.len() + 1), ..self.clone() };
+        let ends = once(start).chain(cuts).chain([end]).tuple_windows();
+        ends.map(|(after, through)| (reader.clone(), after, through)).collect()
+    }
+}
+
+fn each(mut visit: impl FnMut(Record, Link) -> Result<()>) -> impl FnMut(Vec<(Record, Link)>) -> Result<()> {
+    move |records| records.into_iter().try_for_each(|(record, link)| visit(record, link))
 }

@@ -1,17 +1,15 @@
-//! Drops the oldest records. A saved state takes their place, so what remains still replays.
+//! Drops the oldest records, a file at a time. A saved state takes their place, so what remains still replays.
 
 use anyhow::Result;
 use bytesize::ByteSize;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{History, Store, Write};
+use super::{History, Store, catalog::Catalog, checkpoint::Checkpoint, opening};
 use crate::{
     api::time::{Span, WallTime},
-    rules::{facts::Woken, record::Seq},
+    rules::record::Seq,
 };
-
-/// The daemon's commits wait while a batch is applied, so batches stay small.
-const DROPS_AT_ONCE: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -42,78 +40,32 @@ impl Retention {
         }
     }
 
-    /// Drops what is past the limits, but no record after `at_most`, which must end a turn.
+    /// Drops the files whose records are all past the limits, but no record after `at_most`.
     pub fn trim(&self, store: &Store, now: WallTime, at_most: Seq) -> Result<Trimmed> {
-        let mut history = History::of(store.clone())?;
-        let (start, wanted) = (history.start().seq, self.last_to_drop(store, now)?);
-        if wanted.min(at_most) > start {
-            // A block can end inside a turn, and replay cannot begin there.
-            let (mut cut, mut state) = history.state_at(wanted.min(at_most))?;
-            let mut inside = true;
-            while inside && cut.seq < at_most {
-                inside = false;
-                history.scan_through(cut, Seq(cut.seq.0 + 1024), |record, link| {
-                    inside = record.stamp.turn == state.stamp.turn;
-                    if inside {
-                        state.fold(&record, &mut Woken::new());
-                        cut = link;
-                    }
-                    Ok(())
-                })?;
-            }
-            let mut write = Write::default();
-            write.checkpoint(cut, &state)?;
-            write.start(&cut);
-            store.commit(write)?;
+        let catalog = store.catalog()?;
+        let (start, doomed) = (catalog.start.seq, self.doomed(&catalog, now));
+        if let Some(cut) = doomed.iter().rfind(|end| **end <= at_most) {
+            let (link, state) = History::of(store.clone())?.state_at(*cut)?;
+            store.drop_through(&Checkpoint::new(link, &state)?, opening::bind(state))?;
         }
-        let cut = store.start()?.seq;
-        sweep(store, cut)?;
-        Ok(Trimmed { dropped: cut.0 - start.0, held: wanted.0.saturating_sub(cut.0) })
+        let held = doomed.last().filter(|end| **end > at_most).map_or(0, |end| end.0 - at_most.max(start).0);
+        Ok(Trimmed { dropped: store.start()?.seq.0 - start.0, held })
     }
 
-    fn last_to_drop(&self, store: &Store, now: WallTime) -> Result<Seq> {
-        let (mut sizes, mut aged, mut old) = (store.checkpoint_sizes()?, Seq(0), true);
-        for label in store.labels() {
-            let label = label?;
-            old &= now.since(label.latest) > self.max_age.duration();
-            if old {
-                aged = label.last.seq;
-            }
-            sizes.push((label.last.seq, label.bytes));
-        }
-        sizes.sort();
-        let total: u64 = sizes.iter().map(|(_, bytes)| bytes).sum();
+    /// The last record of each file that should go, oldest first.
+    fn doomed(&self, catalog: &Catalog, now: WallTime) -> Vec<Seq> {
+        let (total, mut saved, mut doomed) = (catalog.bytes(), catalog.saved().peekable(), Vec::new());
         // A tenth more than needed, so that a full journal is not cut anew at every look.
         let mut excess = if total > self.max_size.0 { total - self.max_size.0 / 10 * 9 } else { 0 };
-        let oversize = sizes.iter().take_while(|(_, bytes)| {
-            let left = excess.saturating_sub(*bytes);
-            std::mem::replace(&mut excess, left) > 0
-        });
-        Ok(oversize.last().map_or(aged, |(seq, _)| aged.max(*seq)))
-    }
-}
-
-/// Removes what lies before `cut`. If a crash interrupts this, the next trim finishes it.
-fn sweep(store: &Store, cut: Seq) -> Result<()> {
-    let mut blocks = Vec::new();
-    for label in store.labels() {
-        let label = label?;
-        blocks.push(label.first);
-        if label.last.seq > cut {
-            break;
+        // The state at a cut is kept, so the oldest is only replaced.
+        saved.next_if(|(seq, _)| *seq == catalog.start.seq);
+        for volumes in catalog.by_file() {
+            let is_old = volumes.iter().all(|volume| now.since(volume.stretch.latest) > self.max_age.duration());
+            let Some(last) = volumes.last().filter(|_| is_old || excess > 0) else { break };
+            let states = saved.peeking_take_while(|(seq, _)| *seq < last.stretch.last.seq).map(|(_, bytes)| bytes);
+            excess = excess.saturating_sub(last.end + states.sum::<u64>());
+            doomed.push(last.stretch.last.seq);
         }
+        doomed
     }
-    // Either it holds later records, or it is the newest, whose label tells the next start where the small blocks begin.
-    blocks.pop();
-    for batch in blocks.chunks(DROPS_AT_ONCE) {
-        let mut write = Write::default();
-        batch.iter().try_for_each(|first| write.drop_block(store, *first))?;
-        store.commit(write)?;
-    }
-    for (seq, _) in store.checkpoint_sizes()?.into_iter().filter(|(seq, _)| *seq < cut) {
-        let mut write = Write::default();
-        write.drop_checkpoint(store, seq)?;
-        store.commit(write)?;
-    }
-    Ok(())
 }

@@ -1,9 +1,23 @@
-//! Reads a copy of a damaged journal, up to the first damage.
+//! Reads a damaged journal up to the first damage, and changes nothing. Sealed records are saved even if sled is lost.
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::{Folder, History, Link, Store, folder::Damaged};
-use crate::migrations::{self, FORMAT};
+use super::{
+    Folder, History, Link, Store,
+    block::Block,
+    catalog::Snapshot,
+    folder::Damaged,
+    shelf::{Name, Shelf},
+    spool::Spool,
+    volume,
+};
+use crate::{
+    migrations::FORMAT,
+    rules::{
+        record::{Record, Seq},
+        state::State,
+    },
+};
 
 pub struct Salvage {
     pub history: History,
@@ -18,31 +32,80 @@ impl Salvage {
         let hopeless = |cause: anyhow::Error| anyhow!("no record in {folder} can be saved: {cause:#}");
         // The records are checked against their hashes, so a lost FORMAT file need not cost them.
         let format = folder.format().or_else(|error| error.downcast::<Damaged>().map(|_| FORMAT))?;
-        let copy = folder.replica(&std::env::temp_dir());
-        let copy =
-            copy.map_err(|error| hopeless(error.downcast().map_or_else(|other| other, |Damaged { cause, .. }| cause)))?;
-        migrations::run(migrations::STEPS, &copy.store, format, |_| Ok(())).map_err(hopeless)?;
-        let start = copy.store.start().map_err(hopeless)?;
-        let mut end = start;
-        match walk(&copy.store, &mut end).and_then(|()| folder.check_length(&copy.store)).err() {
-            Some(cause) if end == start => Err(hopeless(cause)),
-            damage => Ok(Self { history: History::of_copy(copy, start, end), damage }),
+        let shelf = folder.shelf();
+        let live =
+            folder.with_copy(&std::env::temp_dir(), format, |live| Store::new(live, shelf.clone(), None)?.snapshot());
+        let live = live.map_err(|error| error.downcast().map_or_else(|other| other, |Damaged { cause, .. }| cause));
+
+        let files: Vec<_> = shelf.list()?.into_iter().map(|(name, _)| name).collect();
+        let (start, state) = beginning(&shelf, &files, live.as_ref().ok()).map_err(hopeless)?;
+        let mut saver = Saver { spool: Spool::new(start, state)?, at: start, turn: Vec::new() };
+        let damage = saver.save(folder, &files, live).err();
+        match damage {
+            Some(cause) if saver.spool.head() == start => Err(hopeless(cause)),
+            damage => Ok(Self { history: saver.spool.finish()?, damage }),
         }
     }
 }
 
-/// Moves `end` past each whole turn. A block can end within one, and half a turn would not replay.
-fn walk(store: &Store, end: &mut Link) -> Result<()> {
-    let mut at = *end;
-    while let Some(block) = store.block(at.seq.next())?.filter(|block| block.before == at) {
-        for (record, link) in block.records()? {
-            if record.seq == record.stamp.turn {
-                *end = at;
+/// The earliest point that records follow and whose state can be read. A damaged catalog may be out of date, so its word
+/// counts only if there is no such point.
+fn beginning(shelf: &Shelf, files: &[Name], live: Option<&Snapshot>) -> Result<(Link, State)> {
+    let listed = live.map_or(Seq(0), |live| live.catalog.start.seq);
+    let state = |seq| match seq {
+        Seq(0) => Ok(Default::default()),
+        _ => shelf.checkpoint(seq).and_then(|saved| Ok((saved.link, saved.state()?))),
+    };
+    let mut followed = files.iter().filter(|name| matches!(name, Name::Records(seq) if *seq >= listed));
+    followed.find_map(|name| state(name.seq()).ok()).map_or_else(|| state(listed), Ok)
+}
+
+struct Saver {
+    spool: Spool,
+    /// The last record read.
+    at: Link,
+    /// A block can end within a turn, and half a turn would not replay.
+    turn: Vec<Record>,
+}
+
+impl Saver {
+    fn save(&mut self, folder: &Folder, files: &[Name], live: Result<Snapshot>) -> Result<()> {
+        let (committed, start) = (folder.committed()?, self.at.seq);
+        // Where sled is whole, what lies past its catalog never came to count.
+        let counted = live.as_ref().ok().filter(|live| live.head().seq >= committed).map(|live| live.catalog.files());
+        for &name in files.iter().filter(|name| matches!(name, Name::Records(seq) if *seq >= start)) {
+            let mut bytes = folder.shelf().read(name)?;
+            if let Some(counted) = &counted {
+                bytes.truncate(counted.get(&name).map_or(0, |bytes| *bytes as usize));
             }
-            at = link;
+            volume::walk(&bytes, |block| self.take(&block)).with_context(|| format!("in the sealed file {name}"))?;
+            // Only whole turns are sealed, and a batch that lacked some would have failed.
+            self.end_turn()?;
         }
+        let live = live?;
+        for turn in &live.tail {
+            if turn.stretch.last.seq > self.at.seq {
+                self.take(turn)?;
+                self.end_turn()?;
+            }
+        }
+        ensure!(self.at.seq >= live.head().seq, "record {} is missing", self.at.seq.next());
+        folder.check_length(self.at.seq)
     }
-    ensure!(at == store.head()?, "record {} is missing", at.seq.next());
-    *end = at;
-    Ok(())
+
+    fn take(&mut self, block: &Block) -> Result<()> {
+        ensure!(block.stretch.before == self.at, "record {} is missing", self.at.seq.next());
+        for record in block.records()? {
+            if record.seq == record.stamp.turn {
+                self.end_turn()?;
+            }
+            self.turn.push(record);
+        }
+        self.at = block.stretch.last;
+        Ok(())
+    }
+
+    fn end_turn(&mut self) -> Result<()> {
+        self.turn.drain(..).try_for_each(|record| self.spool.push(&record).map(drop))
+    }
 }

@@ -1,209 +1,195 @@
-//! The journal's keys in sled, and a commit that really reaches the disk.
+//! A journal's files, changed so that a crash at any point leaves either the old journal or the new.
+//!
+//! Every change has the same three steps: add to the shelf and sync; commit the catalog in sled; remove what the catalog
+//! no longer names.
 
-use std::{fs::File, path::Path, sync::Arc};
+use std::{
+    fs::File,
+    sync::{Arc, Mutex, MutexGuard},
+};
 
-use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
-    block::{Block, Link},
-    compress, decode, encode,
-    index::Label,
+    Link,
+    block::Block,
+    catalog::{Catalog, Snapshot},
+    checkpoint::Checkpoint,
+    frame,
+    live::{Entry, Live, Write},
+    shelf::{Name, Shelf},
+    view::View,
+    volume::{Batch, Volume},
 };
-use crate::rules::{record::Seq, state::State};
 
-const HEAD: &[u8] = b"h";
-/// The last record that retention has dropped.
-const START: &[u8] = b"s";
-/// How far the archive has got.
-const BOOKMARK: &[u8] = b"a";
-const LABELS: u8 = b'l';
-const CHECKPOINT_SIZES: u8 = b'z';
-const BLOCKS: u8 = b'b';
-const CHECKPOINTS: u8 = b'c';
-/// Where a value goes on past its first piece.
-const OVERFLOW: u8 = b'o';
-/// sled keeps a page over a quarter of a segment in a file that it never syncs, and a page holds about 16 values.
-const PIECE: usize = 64 << 10;
-
+/// Shared by the writer, retention, the archive and the socket.
 #[derive(Clone)]
-pub struct Store {
-    db: sled::Db,
-    /// sled's `flush` does not reach the drive's own cache, so we sync its file ourselves.
-    file: Arc<File>,
+pub struct Store(Arc<Shared>);
+
+struct Shared {
+    /// Held while sled is read or written, since sled's scans see a batch half applied.
+    held: Mutex<Held>,
+    live: Live,
+    shelf: Shelf,
     /// The data folder's lock, so that no one else opens the store until its last user here is done.
-    pub(super) lock: Option<Arc<File>>,
+    _lock: Option<File>,
 }
 
-/// The facts and every actor's own state, as they were at `link`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Checkpoint {
-    pub link: Link,
-    #[serde(with = "serde_bytes")]
-    compressed: Vec<u8>,
-}
-
-impl Checkpoint {
-    pub fn state(&self) -> Result<State> {
-        let read = || anyhow::Ok(decode(&zstd::decode_all(&self.compressed[..])?)?.0);
-        read().with_context(|| format!("the state saved at {} is damaged", self.link.seq))
-    }
-}
-
-fn key(kind: u8, seq: Seq) -> Vec<u8> {
-    [&[kind][..], &seq.0.to_be_bytes()].concat()
-}
-
-fn overflow_key(key: &[u8], piece: u32) -> Vec<u8> {
-    [&[OVERFLOW], key, &piece.to_be_bytes()].concat()
-}
-
-/// Changes that reach the disk together or not at all.
-#[derive(Default)]
-pub struct Write(sled::Batch);
-
-impl Write {
-    pub fn head(&mut self, link: &Link) {
-        self.0.insert(HEAD, encode(link));
-    }
-
-    pub(super) fn start(&mut self, link: &Link) {
-        self.0.insert(START, encode(link));
-    }
-
-    pub fn bookmark(&mut self, bookmark: &impl Serialize) {
-        self.0.insert(BOOKMARK, encode(bookmark));
-    }
-
-    /// Returns the bytes that it takes.
-    pub fn block(&mut self, block: &Block) -> u64 {
-        self.put(key(BLOCKS, block.before.seq.next()), &encode(block))
-    }
-
-    pub(super) fn label(&mut self, label: &Label) {
-        self.put(key(LABELS, label.first), &encode(label));
-    }
-
-    pub(super) fn drop_block(&mut self, store: &Store, first: Seq) -> Result<()> {
-        [BLOCKS, LABELS].into_iter().try_for_each(|kind| self.remove(store, key(kind, first)))
-    }
-
-    pub(super) fn drop_checkpoint(&mut self, store: &Store, seq: Seq) -> Result<()> {
-        [CHECKPOINTS, CHECKPOINT_SIZES].into_iter().try_for_each(|kind| self.remove(store, key(kind, seq)))
-    }
-
-    fn remove(&mut self, store: &Store, key: Vec<u8>) -> Result<()> {
-        for piece in store.db.scan_prefix([&[OVERFLOW], &key[..]].concat()).keys() {
-            self.0.remove(piece?);
-        }
-        self.0.remove(key);
-        Ok(())
-    }
-
-    /// Only for a block of one piece.
-    pub fn forget_block(&mut self, first: Seq) {
-        self.0.remove(key(BLOCKS, first));
-    }
-
-    pub fn checkpoint(&mut self, link: Link, state: &impl Serialize) -> Result<()> {
-        let checkpoint = Checkpoint { link, compressed: compress(&encode(state))? };
-        let bytes = self.put(key(CHECKPOINTS, link.seq), &encode(&checkpoint));
-        self.0.insert(key(CHECKPOINT_SIZES, link.seq), encode(&(link.seq, bytes)));
-        Ok(())
-    }
-
-    /// A short piece is the last.
-    fn put(&mut self, key: Vec<u8>, value: &[u8]) -> u64 {
-        let end = value.len().is_multiple_of(PIECE).then_some(&[][..]);
-        for (piece, number) in value.chunks(PIECE).chain(end).zip(0..) {
-            self.0.insert(if number == 0 { key.clone() } else { overflow_key(&key, number) }, piece);
-        }
-        value.len() as u64
-    }
-}
-
-impl Block {
-    pub fn is_one_piece(&self) -> bool {
-        encode(self).len() < PIECE
-    }
+struct Held {
+    catalog: Catalog,
+    head: Link,
+    /// In the tail.
+    turns: u32,
 }
 
 impl Store {
-    pub fn open(path: &Path) -> Result<Self> {
-        let config = sled::Config::new().path(path).segment_size(8 << 20).cache_capacity(4 << 20).flush_every_ms(None);
-        Ok(Self { db: config.open()?, file: Arc::new(File::open(path.join("db"))?), lock: None })
+    pub(super) fn new(live: Live, shelf: Shelf, lock: Option<File>) -> Result<Self> {
+        let catalog: Catalog = live.get(Entry::Catalog)?.context("its catalog is missing")?;
+        let mut held = Held { head: catalog.sealed(), turns: 0, catalog };
+        for turn in live.tail()? {
+            ensure!(turn.stretch.before == held.head, "record {} is missing", held.head.seq.next());
+            (held.head, held.turns) = (turn.stretch.last, held.turns + 1);
+        }
+        Ok(Self(Arc::new(Shared { held: Mutex::new(held), live, shelf, _lock: lock })))
     }
 
-    pub fn commit(&self, write: Write) -> Result<()> {
-        self.db.apply_batch(write.0)?;
-        self.db.flush()?;
-        Ok(self.file.sync_data()?)
+    fn held(&self) -> Result<MutexGuard<'_, Held>> {
+        self.0.held.lock().map_err(|_| anyhow!("a write to the journal broke off"))
     }
 
     pub fn head(&self) -> Result<Link> {
-        Ok(decode(&self.db.get(HEAD)?.context("the chain's head is missing")?)?.0)
+        Ok(self.held()?.head)
     }
 
+    /// The last record that retention has dropped.
     pub fn start(&self) -> Result<Link> {
-        Ok(self.get(START)?.unwrap_or_default())
+        Ok(self.held()?.catalog.start)
     }
 
-    pub fn bookmark<T: DeserializeOwned>(&self) -> Result<Option<T>> {
-        self.get(BOOKMARK)
-    }
-
-    /// Oldest first. Only the small blocks at the end have none.
-    pub(super) fn labels(&self) -> impl DoubleEndedIterator<Item = Result<Label>> {
-        self.all(LABELS)
-    }
-
-    pub(super) fn checkpoint_sizes(&self) -> Result<Vec<(Seq, u64)>> {
-        self.all(CHECKPOINT_SIZES).collect()
-    }
-
-    /// What full blocks and saved states take. sled's file is larger: it reuses freed space, but does not shrink.
+    /// What sealed records and saved states take. sled's file adds a few MiB that do not grow with the journal.
     pub fn bytes(&self) -> Result<u64> {
-        let saved = self.checkpoint_sizes()?.into_iter().map(|(_, bytes)| Ok(bytes));
-        self.labels().map(|label| Ok(label?.bytes)).chain(saved).sum()
+        Ok(self.held()?.catalog.bytes())
     }
 
-    /// The block that holds `seq`, or the last one before it.
-    pub fn block(&self, seq: Seq) -> Result<Option<Block>> {
-        self.latest(BLOCKS, seq)
+    /// How far the archive has got.
+    pub fn bookmark<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        let _held = self.held()?;
+        self.0.live.get(Entry::Bookmark)
     }
 
-    pub fn checkpoint(&self, at_most: Seq) -> Result<Option<Checkpoint>> {
-        self.latest(CHECKPOINTS, at_most)
+    pub fn set_bookmark(&self, bookmark: &impl Serialize) -> Result<()> {
+        let (_held, mut write) = (self.held()?, self.0.live.write());
+        write.put(Entry::Bookmark, bookmark)?;
+        write.commit()
     }
 
-    fn get<T: DeserializeOwned>(&self, key: &[u8]) -> Result<Option<T>> {
-        self.db.get(key)?.map(|first| self.whole(key, &first)).transpose()
+    pub(super) fn catalog(&self) -> Result<Catalog> {
+        Ok(self.held()?.catalog.clone())
     }
 
-    fn all<T: DeserializeOwned>(&self, kind: u8) -> impl DoubleEndedIterator<Item = Result<T>> {
-        self.db.scan_prefix([kind]).map(|entry| {
-            let (key, first) = entry?;
-            self.whole(&key, &first)
-        })
+    pub(super) fn snapshot(&self) -> Result<Snapshot> {
+        let held = self.held()?;
+        Ok(Snapshot { catalog: held.catalog.clone(), tail: self.0.live.tail()? })
     }
 
-    fn latest<T: DeserializeOwned>(&self, kind: u8, at_most: Seq) -> Result<Option<T>> {
-        let Some((key, first)) = self.db.range(key(kind, Seq(0))..=key(kind, at_most)).next_back().transpose()? else {
-            return Ok(None);
+    pub(super) fn live_state(&self) -> Result<Option<Checkpoint>> {
+        let _held = self.held()?;
+        self.0.live.get(Entry::State)
+    }
+
+    pub(super) fn view(&self) -> Result<View> {
+        let store = self.clone();
+        Ok(View::new(self.0.shelf.clone(), self.snapshot()?, move || store.live_state()))
+    }
+
+    pub(super) fn add_turn(&self, turn: &Block) -> Result<()> {
+        let mut held = self.held()?;
+        self.0.live.add_turn(held.turns, turn)?;
+        (held.head, held.turns) = (turn.stretch.last, held.turns + 1);
+        Ok(())
+    }
+
+    /// Puts `batch`, which holds at least the tail's records, in the tail's place. `state` becomes the newest.
+    pub(super) fn seal(&self, batch: &mut Batch, close: bool, state: Option<&Checkpoint>) -> Result<()> {
+        let (mut held, shelf, mut write) = (self.held()?, &self.0.shelf, self.0.live.write());
+        let mut catalog = held.catalog.clone();
+        if batch.stretch.records() > 0 {
+            let open = catalog.open_volumes().last().map(|volume| (volume.file, volume.end));
+            let (file, at) = open.unwrap_or((Name::Records(batch.stretch.before.seq), 0));
+            let (volume, bytes) = batch.bind(file, at);
+            shelf.write(file, at, &bytes)?;
+            catalog.volumes.push(volume);
+            write.clear_tail()?;
+        }
+        if close {
+            self.close_file(&mut catalog)?;
+        }
+        if let Some(state) = state {
+            let older = self.0.live.get::<Checkpoint>(Entry::State)?;
+            if let Some(older) = older.filter(|older| older.link.seq < state.link.seq) {
+                self.shelve(&older, &mut catalog)?;
+            }
+            catalog.live_state = Some((state.link.seq, write.put(Entry::State, state)?));
+        }
+        let head = catalog.sealed();
+        held.commit(catalog, write)?;
+        (held.head, held.turns) = (head, 0);
+        Ok(())
+    }
+
+    fn close_file(&self, catalog: &mut Catalog) -> Result<()> {
+        let parts = catalog.open_volumes();
+        let whole = match parts {
+            [] => return Ok(()),
+            [only] => only.clone(),
+            [.., last] => {
+                let (whole, bytes) = Volume::merge(&self.0.shelf, parts)?;
+                self.0.shelf.write(whole.file, last.end, &bytes)?;
+                whole
+            }
         };
-        // sled trims its cache only every so many accesses, so a scan would otherwise pull in the whole journal.
-        for _ in 0..8 {
-            self.db.get(&key)?;
-        }
-        self.whole(&key, &first).map(Some)
+        catalog.volumes.truncate(catalog.volumes.len() - parts.len());
+        catalog.volumes.push(whole.closed());
+        Ok(())
     }
 
-    fn whole<T: DeserializeOwned>(&self, key: &[u8], first: &[u8]) -> Result<T> {
-        let (mut value, mut number) = (first.to_vec(), 1);
-        while value.len() == number as usize * PIECE {
-            value.extend_from_slice(&self.db.get(overflow_key(key, number))?.context("part of a value is missing")?);
-            number += 1;
+    fn shelve(&self, state: &Checkpoint, catalog: &mut Catalog) -> Result<()> {
+        if let std::collections::btree_map::Entry::Vacant(place) = catalog.states.entry(state.link.seq) {
+            let bytes = frame::of(state);
+            self.0.shelf.write(Name::State(state.link.seq), 0, &bytes)?;
+            place.insert(bytes.len() as u64);
         }
-        Ok(decode(&value)?.0)
+        Ok(())
+    }
+
+    /// Drops the records up to `state`, unless more have gone into the last one's file since it was chosen.
+    pub(super) fn drop_through(&self, state: &Checkpoint, (opening, bytes): (Volume, Vec<u8>)) -> Result<()> {
+        let (mut held, cut, mut write) = (self.held()?, state.link, self.0.live.write());
+        let (mut catalog, before) = (held.catalog.clone(), held.catalog.files());
+        if !catalog.by_file().any(|file| file.last().is_some_and(|volume| volume.stretch.last == cut)) {
+            return Ok(());
+        }
+        self.shelve(state, &mut catalog)?;
+        self.0.shelf.write(opening.file, 0, &bytes)?;
+        (catalog.start, catalog.opening) = (cut, Some(opening));
+        catalog.volumes.retain(|volume| volume.stretch.last.seq > cut.seq);
+        catalog.states.retain(|seq, _| *seq >= cut.seq);
+        if catalog.live_state.take_if(|(seq, _)| *seq < cut.seq).is_some() {
+            write.remove(Entry::State)?;
+        }
+        let kept = catalog.files();
+        held.commit(catalog, write)?;
+        drop(held);
+        before.into_keys().filter(|name| !kept.contains_key(name)).try_for_each(|name| self.0.shelf.remove(name))
+    }
+}
+
+impl Held {
+    fn commit(&mut self, catalog: Catalog, mut write: Write) -> Result<()> {
+        write.put(Entry::Catalog, &catalog)?;
+        write.commit()?;
+        self.catalog = catalog;
+        Ok(())
     }
 }

@@ -1,15 +1,16 @@
-//! Appends turns. When `commit` returns, the whole turn is on disk; if it fails, none of it is.
+//! Appends turns. When `commit` returns, the whole turn is on disk; if it fails, all or none of it is.
 
 use std::{fs::File, os::unix::fs::FileExt, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::{
-    Folder, History, Link, Store, Write,
-    block::Run,
+    Folder, History, Link, Live, Store,
+    block::{Run, Stretch},
+    checkpoint::Checkpoint,
     folder::is_disk_full,
-    index::Labeller,
     socket::{self, Server},
+    volume::Batch,
 };
 use crate::{
     migrations,
@@ -19,12 +20,31 @@ use crate::{
     },
 };
 
+/// Retention drops whole files, so this is the longest that a record stays past its age.
+const LONGEST_FILE: Duration = Duration::from_secs(24 * 3600);
+
+/// In records. Each ends with the turn that reaches it.
+#[derive(Clone, Copy, Debug)]
+pub struct Sizes {
+    /// How many wait in sled to be sealed. They have no index, so every query reads them all.
+    pub batch: u64,
+    /// A query looks in each file's index, and retention drops a file at a time.
+    pub file: u64,
+}
+
+impl Default for Sizes {
+    fn default() -> Self {
+        Self { batch: 2048, file: 65_536 }
+    }
+}
+
 pub struct Journal {
-    /// Records that are on disk in small blocks, one a turn, and will be rewritten as one full block.
-    tail: Run,
-    small_blocks: Vec<Seq>,
-    labeller: Labeller,
+    pub sizes: Sizes,
     pub saved: Seq,
+    /// The records in sled's tail, as they will be sealed.
+    batch: Batch,
+    /// Those and the sealed ones that they will share a file with.
+    file: Stretch,
     witness: File,
     folder: Folder,
     server: Option<Server>,
@@ -54,51 +74,30 @@ impl Journal {
         let Some(lock) = folder.lock()? else { return Ok(None) };
         let format = folder.format()?;
         folder.sweep()?;
-        let (mut state, mut saved) = Default::default();
+        let mut state = State::default();
         if format > 0 {
-            // A journal that fills more than half of its volume leaves no room for the copy there.
-            let elsewhere = |error| {
-                if is_disk_full(&error) { folder.replica(&std::env::temp_dir()).or(Err(error)) } else { Err(error) }
-            };
-            let copy = folder.replica(folder.path()).or_else(elsewhere)?;
-            let recover = || {
-                migrations::run(migrations::STEPS, &copy.store, format, |_| Ok(()))?;
-                folder.check_length(&copy.store)?;
-                let saved = copy.store.checkpoint(Seq::LAST)?.map(|checkpoint| checkpoint.link.seq);
-                anyhow::Ok((History::of(copy.store.clone())?.latest()?, saved.unwrap_or_default()))
-            };
-            (state, saved) = recover().map_err(|error| folder.damaged(error))?;
+            let mut history = History::in_daemon(folder.inspect(folder.path(), format)?);
+            state = history.latest().map_err(|error| folder.damaged(error))?;
         }
         folder.check_room()?;
-        super::private::close(&folder.sled())?;
-        let mut store = Store::open(&folder.sled())?;
-        store.lock = Some(lock.into());
-        migrations::run(migrations::STEPS, &store, format, |format| folder.set_format(format))?;
-        let witness = File::options().create(true).write(true).truncate(false).open(folder.witness())?;
-        let labelled = store.labels().next_back().transpose()?.map(|label| label.last).unwrap_or_default();
-        let (tail, small_blocks, labeller) = (Run::after(labelled), Vec::new(), Labeller::default());
-        let folder = folder.clone();
-        let mut journal = Self { tail, small_blocks, labeller, saved, witness, folder, server: None, store };
-        journal.resume_tail().map_err(|error| journal.folder.damaged(error))?;
-        Ok(Some((journal, state)))
-    }
+        let live = Live::open(&folder.sled())?;
+        migrations::run(migrations::STEPS, &live, format, |format| folder.set_format(format))?;
+        let store = Store::new(live, folder.shelf(), Some(lock))?;
+        let snapshot = store.snapshot()?;
+        let catalog = &snapshot.catalog;
+        folder.shelf().tidy(catalog)?;
 
-    /// Takes up the small blocks that a killed daemon left, so that they too end in a full block with a label.
-    fn resume_tail(&mut self) -> Result<()> {
-        while self.head().seq < self.store.head()?.seq {
-            let first = self.head().seq.next();
-            let block = self.store.block(first)?.filter(|block| block.before == self.head());
-            for (record, _) in block.with_context(|| format!("record {first} is missing"))?.records()? {
-                self.push(&record);
-            }
-            self.small_blocks.push(first);
+        let mut batch = Batch::after(catalog.sealed());
+        for turn in &snapshot.tail {
+            turn.records()?.iter().for_each(|record| _ = batch.push(record));
         }
-        Ok(())
-    }
-
-    fn push(&mut self, record: &Record) {
-        self.tail.push(record);
-        self.labeller.note(record);
+        let parts = catalog.open_volumes().iter().map(|volume| volume.stretch);
+        let mut file = parts.clone().next().unwrap_or(batch.stretch);
+        parts.chain([batch.stretch]).for_each(|part| file.extend(&part));
+        let saved = catalog.saved().next_back().map(|(seq, _)| seq).unwrap_or_default();
+        let witness = File::options().create(true).write(true).truncate(false).open(folder.witness())?;
+        let (sizes, folder) = (Sizes::default(), folder.clone());
+        Ok(Some((Self { sizes, saved, batch, file, witness, folder, server: None, store }, state)))
     }
 
     /// For retention and the archive, which work beside the turn loop.
@@ -113,51 +112,42 @@ impl Journal {
     }
 
     pub fn head(&self) -> Link {
-        self.tail.last
+        self.batch.stretch.last
     }
 
-    /// After an error the journal must be opened anew.
+    /// Takes one turn, or several whole ones. After an error the journal must be opened anew.
     pub fn commit(&mut self, turn: &[Record]) -> Result<()> {
-        let mut write = Write::default();
-        let mut unwritten = self.tail.mark();
-        for record in turn {
-            self.push(record);
-            if self.tail.is_full() {
-                self.merge_tail(&mut write)?;
-                unwritten = self.tail.mark();
-            }
+        let Some(first) = turn.first() else { return Ok(()) };
+        if first.stamp.time.since(self.file.earliest) > LONGEST_FILE {
+            self.seal(true, None)?;
         }
-        if !self.tail.is_empty() {
-            let small = self.tail.block_since(unwritten)?;
-            if small.is_one_piece() {
-                write.block(&small);
-                self.small_blocks.push(small.before.seq.next());
-            } else {
-                self.merge_tail(&mut write)?;
-            }
+        if self.batch.stretch.records() + (turn.len() as u64) < self.sizes.batch {
+            let mut run = Run::after(self.head());
+            turn.iter().for_each(|record| run.append(self.batch.push(record)));
+            self.file.extend(&run.stretch);
+            self.store.add_turn(&run.cut())?;
+        } else {
+            // The seal is then this turn's commit.
+            turn.iter().for_each(|record| _ = self.batch.push(record));
+            self.file.extend(&self.batch.stretch);
+            self.seal(self.file.records() >= self.sizes.file, None)?;
         }
-        write.head(&self.head());
-        self.store.commit(write)?;
         Ok(self.witness.write_all_at(format!("{:020}\n", self.head().seq.0).as_bytes(), 0)?)
-    }
-
-    fn merge_tail(&mut self, write: &mut Write) -> Result<()> {
-        self.small_blocks.drain(..).for_each(|first| write.forget_block(first));
-        let bytes = write.block(&self.tail.block()?);
-        write.label(&self.labeller.finish(self.tail.before.seq.next(), self.tail.last, bytes));
-        self.tail = Run::after(self.tail.last);
-        Ok(())
     }
 
     /// Saves the state after the last record, so that the next start need not fold the log again.
     pub fn save(&mut self, state: &State) -> Result<()> {
         assert_eq!(state.seq, self.head().seq, "the state reflects the whole log");
-        let mut write = Write::default();
-        if !self.tail.is_empty() {
-            self.merge_tail(&mut write)?;
-        }
-        write.checkpoint(self.head(), state)?;
+        self.seal(self.file.records() >= self.sizes.file, Some(&Checkpoint::new(self.head(), state)?))?;
         self.saved = state.seq;
-        self.store.commit(write)
+        Ok(())
+    }
+
+    fn seal(&mut self, close: bool, state: Option<&Checkpoint>) -> Result<()> {
+        self.store.seal(&mut self.batch, close, state)?;
+        if close {
+            self.file = self.batch.stretch;
+        }
+        Ok(())
     }
 }

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     journal::{History, Period, Salvage, export},
+    rules::record::Seq,
     settings::Settings,
     text::plain,
 };
@@ -45,7 +46,7 @@ pub fn run(args: Args, settings: &Settings, out: &mut dyn Write) -> Result<()> {
     let mut fill = |file: &File| {
         let mut file = BufWriter::new(file);
         let records = if path.extension().is_some_and(|extension| extension == "zst") {
-            let mut compressed = zstd::Encoder::new(&mut file, 9)?;
+            let mut compressed = zstd::Encoder::new(&mut file, 3)?;
             let records = export(&mut history, period, &mut compressed)?;
             compressed.finish().with_context(cannot)?;
             records
@@ -80,16 +81,13 @@ pub fn run(args: Args, settings: &Settings, out: &mut dyn Write) -> Result<()> {
 
 fn salvage(settings: &Settings) -> Result<History> {
     let Salvage { mut history, damage } = Salvage::of(&Source::folder(settings))?;
-    let last = history.end().unwrap_or_default().seq;
-    let mut time = None;
-    history.scan(history.start(), |record, _| {
-        time = Some(record.stamp.time);
-        Ok(())
-    })?;
-    let time = time.map(|time| format!(", {}", local(time))).unwrap_or_default();
+    let (last, time) = (history.end().unwrap_or_default().seq, local(history.last_time()?));
+    if history.start().seq > Seq(0) {
+        eprintln!("The salvage begins at record {}.", history.start().seq.next());
+    }
     match damage {
-        Some(cause) => eprintln!("The salvage stops after record {last}{time}: {}.", plain(format!("{cause:#}"))),
-        None => eprintln!("No record is damaged. The last is {last}{time}."),
+        Some(cause) => eprintln!("The salvage stops after record {last}, {time}: {}.", plain(format!("{cause:#}"))),
+        None => eprintln!("No record in it is damaged. The last is {last}, {time}."),
     }
     Ok(history)
 }
@@ -101,7 +99,7 @@ fn only(mut journals: Vec<History>, period: Period) -> Result<History> {
     }
     let mut within = Vec::new();
     for mut history in journals {
-        let (first, last) = (history.first_time()?.unwrap_or_default(), history.latest()?.stamp.time);
+        let (first, last) = (history.first_time()?.unwrap_or_default(), history.last_time()?);
         within.extend(period.overlaps(first, last).then(|| (format!("{} to {}", local(first), local(last)), history)));
     }
     let (spans, mut journals): (Vec<_>, Vec<_>) = within.into_iter().unzip();

@@ -1,6 +1,6 @@
 //! `machinist replay`
 
-use std::{collections::BTreeSet, io::Write, path::PathBuf};
+use std::{collections::BTreeSet, io::Write, path::PathBuf, sync::OnceLock};
 
 use anyhow::{Result, ensure};
 use itertools::Itertools;
@@ -15,7 +15,7 @@ use crate::{
         replay::{Replayed, replay_with},
         what_if::{Changes, Divergence, Setting, Step, what_if},
     },
-    journal::{Hash, Period},
+    journal::{Hash, Link, Period},
     rules::{action::Verb, state::State},
     settings::Settings,
     text::plain,
@@ -63,21 +63,25 @@ pub fn run(args: Args, settings: &Settings, out: &mut dyn Write) -> Result<()> {
 }
 
 fn verify(Fetched { journals, gaps }: Fetched, expected: Option<Hash>, out: &mut dyn Write) -> Result<()> {
-    let (mut tallies, mut met) = (Vec::new(), None);
+    let (mut tallies, met) = (Vec::new(), OnceLock::new());
     for mut history in journals {
-        let passing = |link: crate::journal::Link| met = met.or((Some(link.hash) == expected).then_some(link.seq));
+        let passing = |link: Link| {
+            if Some(link.hash) == expected {
+                met.get_or_init(|| link.seq);
+            }
+        };
         tallies.push(replay_with(&mut history, State::decide, passing)?);
     }
     ensure!(gaps.is_empty(), "the archive is not whole");
     ensure!(
-        expected.is_none() || met.is_some(),
+        expected.is_none() || met.get().is_some(),
         "the chain does not pass through that hash: it was rewritten, or the hash is from outside this history"
     );
     for Replayed { records, decisions, head } in tallies {
         writeln!(out, "All {decisions} decisions in {records} records are reproduced.")?;
         writeln!(out, "The hash chain holds. Its head is {} at record {}.", head.hash, head.seq)?;
     }
-    Ok(met.map_or(Ok(()), |seq| writeln!(out, "It passes through the expected hash at record {seq}."))?)
+    Ok(met.get().map_or(Ok(()), |seq| writeln!(out, "It passes through the expected hash at record {seq}."))?)
 }
 
 fn print_divergences(found: &[Divergence], out: &mut dyn Write) -> Result<()> {

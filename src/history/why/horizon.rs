@@ -9,13 +9,7 @@ use crate::{api::time::WallTime, journal::History, rules::event::Kind};
 /// Reads a journal's end only if a story needs it.
 pub struct Horizon<'a> {
     journals: &'a mut [History],
-    ends: Vec<Option<End>>,
-}
-
-#[derive(Clone)]
-struct End {
-    time: WallTime,
-    synced: BTreeSet<Kind>,
+    synced: Vec<Option<BTreeSet<Kind>>>,
 }
 
 /// The time in which an object went unseen.
@@ -35,15 +29,15 @@ impl fmt::Display for Interval {
 
 impl<'a> Horizon<'a> {
     pub fn new(journals: &'a mut [History]) -> Self {
-        Self { ends: vec![None; journals.len()], journals }
+        Self { synced: vec![None; journals.len()], journals }
     }
 
-    fn end(&mut self, journal: usize) -> Result<End> {
-        if let Some(end) = &self.ends[journal] {
-            return Ok(end.clone());
-        }
-        let state = self.journals[journal].latest()?;
-        Ok(self.ends[journal].insert(End { time: state.stamp.time, synced: state.facts.synced }).clone())
+    fn has_listed(&mut self, kind: Kind, journal: usize) -> Result<bool> {
+        let synced = match &mut self.synced[journal] {
+            Some(synced) => synced,
+            unread => unread.insert(self.journals[journal].latest()?.facts.synced),
+        };
+        Ok(synced.contains(&kind))
     }
 
     /// The words that open an unfinished story, of which `journal` has the last record.
@@ -51,15 +45,15 @@ impl<'a> Horizon<'a> {
         if self.journals[journal].is_live() {
             return Ok(String::new());
         }
-        Ok(format!("As of {}, ", self.end(journal)?.time))
+        Ok(format!("As of {}, ", self.journals[journal].last_time()?))
     }
 
     /// For an object that `journal` is the last to show: it went, if a later one has listed its kind in full.
     pub fn went(&mut self, kind: Kind, journal: usize) -> Result<Option<Interval>> {
         for later in journal + 1..self.journals.len() {
-            let (from, first) = (self.end(journal)?.time, self.journals[later].first_time()?);
+            let (from, first) = (self.journals[journal].last_time()?, self.journals[later].first_time()?);
             if let Some(to) = first.filter(|to| *to >= from)
-                && self.end(later)?.synced.contains(&kind)
+                && self.has_listed(kind, later)?
             {
                 return Ok(Some(Interval { from, to, before: later }));
             }

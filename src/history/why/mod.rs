@@ -1,6 +1,6 @@
 //! The story of a machine or a set: a sentence, and the records behind it.
 //!
-//! Only the blocks that name the subject are read. An actor is named only where a record names it.
+//! Only the records that name the subject are read. An actor is named only where a record names it.
 
 mod answer;
 mod gather;
@@ -51,13 +51,13 @@ pub fn why(history: &mut History, name: &str) -> Result<Vec<Story>> {
 /// A story for each machine that had the name during `period`, oldest first. `journals` are successive daemons'.
 pub fn why_across(journals: &mut [History], name: &str, period: Period) -> Result<Vec<Story>> {
     let name = Name::new(name);
-    let found = gather::about(journals, &name)?;
-    let mut stories = Vec::from_iter(set::tell(&found, &name, period, &mut Horizon::new(journals))?);
+    let gathered = gather::about(journals, &name, period)?;
+    let mut stories = Vec::from_iter(set::tell(&gathered, &name, period, &mut Horizon::new(journals))?);
     if let Some((story, history)) = stories.first_mut().zip(journals.last_mut()) {
         story.notes.splice(..0, set::waiting_members(&history.latest()?, &name));
     }
     // A set's members are not asked about, but a machine may share its name.
-    let is_set = !stories.is_empty();
+    let (is_set, found) = (!stories.is_empty(), gathered.found);
     let of_machines = found.iter().filter(|found| {
         !is_set || found.record.decision().is_none_or(|decision| gather::acted_on(decision).any(|known| name.is(known)))
     });
@@ -79,6 +79,8 @@ pub fn why_across(journals: &mut [History], name: &str, period: Period) -> Resul
 
 fn near(journals: &mut [History], name: &Name) -> Result<String> {
     const OFFERED: usize = 5;
+    /// Names that were last used more than about this many records ago are not offered.
+    const RECENT: u64 = 50_000;
     let (wanted, mut best) = (short_name(name.as_str()), BTreeSet::new());
     let mut consider = |known: &str| {
         let known = short_name(known);
@@ -93,7 +95,8 @@ fn near(journals: &mut [History], name: &Name) -> Result<String> {
     };
     let mut seen = BTreeSet::new();
     for history in journals {
-        let (after, state) = history.beginning()?;
+        let end = history.end().unwrap_or_default().seq;
+        let (after, state) = history.state_at(Seq(end.0.saturating_sub(RECENT)))?;
         state.facts.objects().for_each(|object| consider(object.name()));
         history.scan(after, |record, _| {
             names(&record)

@@ -4,7 +4,11 @@ use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
 
-use super::{Lines, Story, gather::Found, horizon::Horizon};
+use super::{
+    Lines, Story,
+    gather::{Found, Gathered},
+    horizon::Horizon,
+};
 use crate::{
     api::ids::SetName,
     history::name::Name,
@@ -71,7 +75,7 @@ pub fn scalings<'a>(all: &'a [Found], set: &SetName) -> Vec<Scaled<'a>> {
             continue;
         }
         let from = held.replace((&seen.uid, seen.replicas)).filter(|(uid, _)| **uid == seen.uid).map(|(_, from)| from);
-        if from != Some(seen.replicas) {
+        if from != Some(seen.replicas) && !found.follows_gap {
             let user = asker(all, &Object::Set(set.clone()), &Request::Scale { replicas: seen.replicas }, found);
             scalings.push(Scaled { found, set: &seen.name, from, to: seen.replicas, manager: &seen.scaled_by, user });
         }
@@ -94,7 +98,8 @@ pub fn bears_on_set(decision: &Decision) -> bool {
     is_told(decision) || is_own_wait(decision)
 }
 
-pub fn tell(all: &[Found], name: &Name, period: Period, horizon: &mut Horizon) -> Result<Option<Story>> {
+pub fn tell(gathered: &Gathered, name: &Name, period: Period, horizon: &mut Horizon) -> Result<Option<Story>> {
+    let all = &gathered.found;
     let last_seen = all.iter().rev().find_map(|found| match found.record.event()? {
         Event::Set(seen) if seen.name.as_str() == name.as_str() => Some((found, seen)),
         _ => None,
@@ -143,9 +148,9 @@ pub fn tell(all: &[Found], name: &Name, period: Period, horizon: &mut Horizon) -
     let mut notes = Vec::new();
     let mut lines = lines.in_order();
     lines.retain(|line| period.overlaps(line.time, line.last));
-    if let Some(older) = lines.len().checked_sub(LINES_SHOWN).filter(|older| *older > 0) {
-        notes.push(format!("{older} older lines are left out; `audit --set {}` lists every decision.", seen.name));
-        lines.drain(..older);
+    let older = lines.drain(..lines.len().saturating_sub(LINES_SHOWN)).count();
+    if older > 0 || gathered.is_partial {
+        notes.push(format!("Older lines are left out; `audit --set {}` lists every decision.", seen.name));
     }
     Ok(Some(Story { answer: format!("{as_of}Set {} {standing}.", seen.name), notes, lines }))
 }
