@@ -5,7 +5,7 @@
 use std::{sync::mpsc, thread, time::Duration};
 
 use anyhow::Result;
-use tokio::{sync::oneshot, time::Instant};
+use tokio::sync::oneshot;
 
 use super::{ArchiveSettings, Uploader};
 use crate::{
@@ -16,7 +16,6 @@ use crate::{
 
 /// Half of the minute within which a record should be in the archive.
 const ROUND: Duration = Duration::from_secs(30);
-const TRIM_EVERY: Duration = Duration::from_secs(600);
 /// How long a stopping daemon waits for its last records to be archived.
 const LAST_ROUND: Duration = Duration::from_secs(5);
 
@@ -31,7 +30,6 @@ struct Chores {
     uploader: Option<Uploader>,
     retention: Retention,
     logged: Link,
-    trim_at: Instant,
     failing: bool,
     caught_up: Box<dyn Fn(Instant)>,
 }
@@ -48,9 +46,7 @@ impl Keeper {
         let ((stop, mut stopped), (end, ended)) = (oneshot::channel(), mpsc::channel());
         let work = async move || {
             let uploader = archive.is_on().then(|| Uploader::new(store.clone(), archive));
-            let (logged, trim_at) = (Link::default(), Instant::now());
-            let mut chores =
-                Chores { store, uploader, retention, logged, trim_at, failing: false, caught_up: Box::new(caught_up) };
+            let mut chores = Chores { store, uploader, retention, logged: Link::default(), failing: false };
             let (mut rounds, mut last) = (tokio::time::interval(ROUND), false);
             rounds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
             while !last {
@@ -91,16 +87,12 @@ impl Chores {
             }
             self.failing = result.is_err();
         }
-        if Instant::now() >= self.trim_at {
-            self.trim_at = Instant::now() + TRIM_EVERY;
-            let Trimmed { dropped, held } =
-                self.retention.trim(&self.store, jiff::Timestamp::now().into(), archived)?;
-            if dropped > 0 {
-                tracing::info!("retention dropped {dropped} records, up to {}", self.store.start()?.seq);
-            }
-            if held > 0 {
-                tracing::warn!("{held} records are past retention, and stay on disk until the archive has them");
-            }
+        let Trimmed { dropped, held } = self.retention.trim(&self.store, jiff::Timestamp::now().into(), archived)?;
+        if dropped > 0 {
+            tracing::info!("retention dropped {dropped} records, up to {}", self.store.start()?.seq);
+        }
+        if held > 0 {
+            tracing::warn!("{held} records are past retention, and stay on disk until the archive has them");
         }
         Ok(())
     }

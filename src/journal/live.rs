@@ -29,8 +29,8 @@ const TAIL: u8 = b't';
 
 pub struct Live {
     db: sled::Db,
-    /// sled's `flush` does not reach the drive's own cache, so we sync its file ourselves.
-    file: File,
+    /// sled's `flush` does not reach the drive's own cache, so we sync its file ourselves. None if nothing is synced.
+    file: Option<File>,
 }
 
 /// Changes that reach the disk together or not at all.
@@ -41,18 +41,22 @@ pub(super) struct Write<'a> {
 
 impl Live {
     pub fn open(path: &Path) -> Result<Self> {
-        Self::open_with(path, false)
+        let unsynced = Self::open_unsynced(path)?;
+        Ok(Self { file: Some(File::open(path.join("db"))?), ..unsynced })
     }
 
-    /// Nothing is synced, and the files are removed afterwards.
+    /// Commits reach the file when this is dropped.
+    pub(super) fn open_unsynced(path: &Path) -> Result<Self> {
+        // sled's threads keep its lock for a moment after its last user has let go.
+        if let Ok(file) = File::open(path.join("db")) {
+            file.lock().and_then(|()| file.unlock())?;
+        }
+        Ok(Self { db: config(path).open()?, file: None })
+    }
+
+    /// The files are removed afterwards.
     pub(super) fn open_copy(path: &Path) -> Result<Self> {
-        Self::open_with(path, true)
-    }
-
-    fn open_with(path: &Path, temporary: bool) -> Result<Self> {
-        let config = sled::Config::new().path(path).temporary(temporary).segment_size(SEGMENT);
-        let db = config.cache_capacity(4 << 20).flush_every_ms(None).open()?;
-        Ok(Self { db, file: File::open(path.join("db"))? })
+        Ok(Self { db: config(path).temporary(true).open()?, file: None })
     }
 
     /// Makes it an empty journal.
@@ -103,9 +107,14 @@ impl Live {
     }
 
     fn sync(&self) -> Result<()> {
+        let Some(file) = &self.file else { return Ok(()) };
         self.db.flush()?;
-        Ok(self.file.sync_data()?)
+        Ok(file.sync_data()?)
     }
+}
+
+fn config(path: &Path) -> sled::Config {
+    sled::Config::new().path(path).segment_size(SEGMENT).cache_capacity(4 << 20).flush_every_ms(None)
 }
 
 fn pieces<'a>(prefix: &[u8], bytes: &'a [u8]) -> impl Iterator<Item = (Vec<u8>, &'a [u8])> + use<'a> {

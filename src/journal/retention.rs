@@ -5,11 +5,14 @@ use bytesize::ByteSize;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{History, Store, catalog::Catalog, checkpoint::Checkpoint, opening};
+use super::{History, Store, catalog::Catalog, checkpoint::Checkpoint, opening, volume::Volume};
 use crate::{
     api::time::{Span, WallTime},
     rules::record::Seq,
 };
+
+/// Files are kept to this share of either limit, so that the journal stays close to it.
+const STEPS: u32 = 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -34,7 +37,7 @@ pub struct Trimmed {
 impl Retention {
     pub fn check(&self) -> Result<(), String> {
         match self {
-            _ if self.max_age < Span::minutes(60) => Err("retention.max_age must be at least 1h".into()),
+            _ if self.max_age < Span::minutes(1) => Err("retention.max_age must be at least 1m".into()),
             _ if self.max_size < ByteSize::mib(16) => Err("retention.max_size must be at least 16 MiB".into()),
             _ => Ok(()),
         }
@@ -42,6 +45,9 @@ impl Retention {
 
     /// Drops the files whose records are all past the limits, but no record after `at_most`.
     pub fn trim(&self, store: &Store, now: WallTime, at_most: Seq) -> Result<Trimmed> {
+        if self.is_large_step(store.catalog()?.open_volumes(), now) {
+            store.close()?;
+        }
         let catalog = store.catalog()?;
         let (start, doomed) = (catalog.start.seq, self.doomed(&catalog, now));
         if let Some(cut) = doomed.iter().rfind(|end| **end <= at_most) {
@@ -50,6 +56,12 @@ impl Retention {
         }
         let held = doomed.last().filter(|end| **end > at_most).map_or(0, |end| end.0 - at_most.max(start).0);
         Ok(Trimmed { dropped: store.start()?.seq.0 - start.0, held })
+    }
+
+    fn is_large_step(&self, file: &[Volume], now: WallTime) -> bool {
+        let is_old = |first: &Volume| now.since(first.stretch.earliest) > self.max_age.duration() / STEPS;
+        file.first().is_some_and(is_old)
+            || file.last().is_some_and(|last| last.end > self.max_size.0 / u64::from(STEPS))
     }
 
     /// The last record of each file that should go, oldest first.

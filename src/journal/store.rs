@@ -8,7 +8,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
@@ -41,12 +41,14 @@ struct Held {
     head: Link,
     /// In the tail.
     turns: u32,
+    /// A commit of the catalog failed, so it is not known which bytes of the shelf count.
+    in_doubt: bool,
 }
 
 impl Store {
     pub(super) fn new(live: Live, shelf: Shelf, lock: Option<File>) -> Result<Self> {
         let catalog: Catalog = live.get(Entry::Catalog)?.context("its catalog is missing")?;
-        let mut held = Held { head: catalog.sealed(), turns: 0, catalog };
+        let mut held = Held { head: catalog.sealed(), turns: 0, in_doubt: false, catalog };
         for turn in live.tail()? {
             ensure!(turn.stretch.before == held.head, "record {} is missing", held.head.seq.next());
             (held.head, held.turns) = (turn.stretch.last, held.turns + 1);
@@ -55,7 +57,7 @@ impl Store {
     }
 
     fn held(&self) -> Result<MutexGuard<'_, Held>> {
-        self.0.held.lock().map_err(|_| anyhow!("a write to the journal broke off"))
+        self.0.held.lock().ok().filter(|held| !held.in_doubt).context("an earlier write to the journal failed")
     }
 
     pub fn head(&self) -> Result<Link> {
@@ -138,6 +140,14 @@ impl Store {
         Ok(())
     }
 
+    /// Has the next batch begin a new file.
+    pub(super) fn close(&self) -> Result<()> {
+        let mut held = self.held()?;
+        let mut catalog = held.catalog.clone();
+        self.close_file(&mut catalog)?;
+        held.commit(catalog, self.0.live.write())
+    }
+
     fn close_file(&self, catalog: &mut Catalog) -> Result<()> {
         let parts = catalog.open_volumes();
         let whole = match parts {
@@ -188,7 +198,7 @@ impl Store {
 impl Held {
     fn commit(&mut self, catalog: Catalog, mut write: Write) -> Result<()> {
         write.put(Entry::Catalog, &catalog)?;
-        write.commit()?;
+        write.commit().inspect_err(|_| self.in_doubt = true)?;
         self.catalog = catalog;
         Ok(())
     }

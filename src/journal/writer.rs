@@ -2,7 +2,7 @@
 
 use std::{fs::File, os::unix::fs::FileExt, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::{
     Folder, History, Link, Live, Store,
@@ -20,7 +20,7 @@ use crate::{
     },
 };
 
-/// Retention drops whole files, so this is the longest that a record stays past its age.
+/// Retention drops whole files, so a quiet fleet's must not go on for ever.
 const LONGEST_FILE: Duration = Duration::from_secs(24 * 3600);
 
 /// In records. Each ends with the turn that reaches it.
@@ -80,7 +80,19 @@ impl Journal {
             state = history.latest().map_err(|error| folder.damaged(error))?;
         }
         folder.check_room()?;
-        let live = Live::open(&folder.sled())?;
+        Ok(Some((Self::resume(folder, lock, format, Live::open(&folder.sled())?)?, state)))
+    }
+
+    /// For the simulator, where a crash drops the journal, the power never fails and no disk is damaged. It spares the
+    /// cost of checking a copy and of syncing each turn, and is otherwise the same.
+    pub fn open_simulated(folder: &Folder) -> Result<(Self, State)> {
+        let lock = folder.lock()?.with_context(|| format!("another daemon has {folder} open"))?;
+        let journal = Self::resume(folder, lock, folder.format()?, Live::open_unsynced(&folder.sled())?)?;
+        let state = History::of(journal.store())?.latest()?;
+        Ok((journal, state))
+    }
+
+    fn resume(folder: &Folder, lock: File, format: u32, live: Live) -> Result<Self> {
         migrations::run(migrations::STEPS, &live, format, |format| folder.set_format(format))?;
         let store = Store::new(live, folder.shelf(), Some(lock))?;
         let snapshot = store.snapshot()?;
@@ -97,7 +109,7 @@ impl Journal {
         let saved = catalog.saved().next_back().map(|(seq, _)| seq).unwrap_or_default();
         let witness = File::options().create(true).write(true).truncate(false).open(folder.witness())?;
         let (sizes, folder) = (Sizes::default(), folder.clone());
-        Ok(Some((Self { sizes, saved, batch, file, witness, folder, server: None, store }, state)))
+        Ok(Self { sizes, saved, batch, file, witness, folder, server: None, store })
     }
 
     /// For retention and the archive, which work beside the turn loop.

@@ -21,34 +21,39 @@ pub enum Output {
 pub fn print_table(out: &mut dyn Write, rows: impl IntoIterator<Item = Vec<String>>) -> Result<()> {
     let rows: Vec<Vec<_>> = rows.into_iter().map(|row| row.iter().map(plain).collect()).collect();
     if !rows.is_empty() {
-        writeln!(out, "{}", lay_out(rows, Table::new().width()))?;
+        let text = Table::new().width().map_or_else(|| align(&rows), |width| Ok(lay_out(&rows, width)))?;
+        text.lines().try_for_each(|line| writeln!(out, "{}", line.trim_end()))?;
     }
     Ok(())
 }
 
-fn lay_out(mut rows: Vec<Vec<String>>, width: Option<u16>) -> String {
-    let whole = table(&rows, width);
+/// For a file or a pipe, where nothing wraps and the rows can be many.
+fn align(rows: &[Vec<String>]) -> Result<String> {
+    let mut text = tabwriter::TabWriter::new(Vec::new()).minwidth(1).padding(GAP.into());
+    rows.iter().try_for_each(|row| writeln!(text, "{}", row.join("\t")))?;
+    Ok(String::from_utf8(text.into_inner()?)?)
+}
+
+fn lay_out(rows: &[Vec<String>], width: u16) -> String {
+    let whole = table(rows, width);
     let widths = whole.column_max_content_widths();
     let Some((text, names)) = widths.split_last() else { return String::new() };
     let needed =
         names.iter().fold(*text.min(&NARROWEST_TEXT), |sum, name| sum.saturating_add(name.saturating_add(GAP)));
-    if width.is_none_or(|width| needed.saturating_add(GAP) <= width) {
+    if needed.saturating_add(GAP) <= width {
         return whole.trim_fmt();
     }
-    let texts: Vec<_> = rows.iter_mut().filter_map(Vec::pop).collect();
-    let stacked = rows.iter().zip(texts).map(|(names, text)| match text.as_str() {
+    let stacked = rows.iter().filter_map(|row| row.split_last()).map(|(text, names)| match text.as_str() {
         "-" => names.join("  "),
-        _ => format!("{}\n{}", names.join("  "), table(&[vec!["  ".into(), text]], width).trim_fmt()),
+        _ => format!("{}\n{}", names.join("  "), table(&[vec!["  ".into(), text.clone()]], width).trim_fmt()),
     });
     stacked.collect::<Vec<_>>().join("\n")
 }
 
-fn table(rows: &[Vec<String>], width: Option<u16>) -> Table {
+fn table(rows: &[Vec<String>], width: u16) -> Table {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).add_rows(rows);
-    if let Some(width) = width {
-        table.set_width(width).set_content_arrangement(ContentArrangement::Dynamic);
-    }
+    table.set_width(width).set_content_arrangement(ContentArrangement::Dynamic);
     let last = table.column_count().saturating_sub(1);
     for (index, column) in table.column_iter_mut().enumerate() {
         column.set_padding((0, GAP));
@@ -103,12 +108,12 @@ mod tests {
     fn a_narrow_terminal_wraps_the_reason_and_never_a_name() {
         let row = || vec![heading(&["terminate", "ip-10-0-139-245.us-east-2.compute.internal", &"word ".repeat(30)])];
         for width in [60, 100] {
-            let text = lay_out(row(), Some(width));
+            let text = lay_out(&row(), width);
             assert!(text.contains("ip-10-0-139-245.us-east-2.compute.internal"), "{text}");
             assert!(text.lines().all(|line| line.len() <= usize::from(width)), "{text}");
             assert_eq!(text.matches("word").count(), 30);
         }
-        assert_eq!(lay_out(row(), None).lines().count(), 1);
+        assert_eq!(align(&row()).unwrap().lines().count(), 1);
     }
 
     #[test]

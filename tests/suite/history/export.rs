@@ -1,5 +1,3 @@
-use std::fs;
-
 use super::*;
 
 #[test]
@@ -86,7 +84,8 @@ fn a_compressed_export_is_read_from_standard_input() {
 
 #[test]
 fn a_damaged_folder_is_salvaged_up_to_the_damage() {
-    let (home, _) = morning();
+    // As a daemon leaves it that is killed, with its last turns in sled.
+    let home = rewritten(&morning().0, |record| vec![record]);
     let whole = home.run(&["export", "-"]);
     fs::write(home.path("data/FORMAT"), "").unwrap();
     assert!(home.run(&["export", "--salvage", "-"]) == whole);

@@ -7,7 +7,10 @@ mod observe;
 mod replay;
 mod retention;
 mod scenes;
+mod stored;
 mod why;
+
+use std::{collections::BTreeMap, fs, path::Path};
 
 use machinist::{
     actors::Clock,
@@ -61,6 +64,14 @@ async fn until_hour(clock: Clock, hours_after_dawn: u64) {
 
 fn open(home: &Home) -> Journal {
     futures::executor::block_on(Journal::open(&folder(home))).unwrap().0
+}
+
+/// Every file under `path`.
+pub fn contents(path: &Path) -> BTreeMap<std::path::PathBuf, Vec<u8>> {
+    let entries = fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path());
+    entries
+        .flat_map(|path| if path.is_dir() { contents(&path) } else { [(path.clone(), fs::read(path).unwrap())].into() })
+        .collect()
 }
 
 fn all_records(home: &Home) -> Vec<Record> {

@@ -1,3 +1,5 @@
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use machinist::{
     api::time::Span,
     history::replay::{Difference, replay_with},
@@ -172,4 +174,36 @@ fn an_act_that_only_comes_a_moment_sooner_is_no_difference() {
         "{found:#?}"
     );
     assert_eq!(found.iter().filter(|found| found["instead"]["action"] == "remove").count(), 10 - removed.len());
+}
+
+#[test]
+fn replay_shares_out_saved_states_but_does_not_trust_them() {
+    let (home, ()) = played(async |world| {
+        world.start().await;
+        world.fleet("first", 3).await;
+        world.stop().await;
+        world.start().await;
+        world.fleet("second", 3).await;
+    });
+    let replayed = |home: &Home| {
+        let links = AtomicU64::new(0);
+        let count = |_| _ = links.fetch_add(1, Ordering::Relaxed);
+        let tally = replay_with(&mut History::open(&folder(home)).unwrap(), State::decide, count).unwrap();
+        (tally.records, tally.decisions, links.into_inner())
+    };
+    let (records, decisions, links) = replayed(&home);
+    assert!(links <= records + 2, "the daemon's own saved state was not taken up");
+
+    let (forged, mut state) = (Home::new(), State::default());
+    let mut journal = open(&forged);
+    for turn in all_records(&home).chunk_by(|a, b| a.stamp.turn == b.stamp.turn) {
+        journal.commit(turn).unwrap();
+        turn.iter().for_each(|record| state.fold(record, &mut Default::default()));
+        if journal.saved == Seq(0) && state.seq.0 > records / 2 {
+            journal.save(&State { seq: state.seq, ..State::default() }).unwrap();
+        }
+    }
+    drop(journal);
+    let again = replayed(&forged);
+    assert_eq!((again.0, again.1), (records, decisions));
 }

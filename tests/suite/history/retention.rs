@@ -7,12 +7,14 @@ use super::*;
 
 const DAY: Duration = Duration::from_secs(86_400);
 
-/// Sixty machines at dawn, and sixty more three hours later.
-fn busy_day() -> (Home, MachineSeen) {
+/// Sixty machines at dawn, and sixty more two days later.
+fn busy_days() -> (Home, MachineSeen) {
     played(async |world| {
         world.start().await;
         let machine = world.fleet("early", 60).await.remove(0);
-        until_hour(world.clock, 3).await;
+        world.stop().await;
+        until_hour(world.clock, 48).await;
+        world.start().await;
         world.fleet("late", 60).await;
         machine
     })
@@ -20,13 +22,13 @@ fn busy_day() -> (Home, MachineSeen) {
 
 #[test]
 fn old_records_go_and_what_remains_replays_and_explains() {
-    let (home, machine) = busy_day();
-    let (late, status) = (["audit", "--all", "--since", "2026-03-02 11:00"], home.run(&["status"]));
+    let (home, machine) = busy_days();
+    let (late, status) = (["audit", "--all", "--since", "2026-03-03"], home.run(&["status"]));
     let before = home.run(&late);
     let retention = Retention { max_age: Span::from(DAY), ..Retention::default() };
     let journal = open(&home);
     assert_eq!(retention.trim(&journal.store(), DAWN + DAY, Seq::LAST).unwrap().dropped, 0);
-    assert!(retention.trim(&journal.store(), DAWN + DAY + DAY / 24, Seq::LAST).unwrap().dropped > 1000);
+    assert!(retention.trim(&journal.store(), DAWN + 2 * DAY, Seq::LAST).unwrap().dropped > 1000);
     drop(journal);
 
     assert_says(&home.run(&["replay"]), &["are reproduced"]);
@@ -57,15 +59,14 @@ fn a_daemon_goes_on_from_a_journal_that_has_aged_out_entirely() {
 
 #[test]
 fn size_is_kept_within_its_limit_but_never_at_the_cost_of_what_the_archive_lacks() {
-    let (home, _) = busy_day();
+    let (home, _) = busy_days();
     let journal = open(&home);
     let (store, full) = (journal.store(), journal.store().bytes().unwrap());
     let retention = Retention { max_size: ByteSize(full * 3 / 4), ..Retention::default() };
     let held = retention.trim(&store, DAWN, Seq(1)).unwrap();
-    assert!(held.dropped == 1 && held.held > 0, "{held:?}");
-    for _ in 0..2 {
-        retention.trim(&store, DAWN, Seq::LAST).unwrap();
-    }
-    assert!(store.bytes().unwrap() <= retention.max_size.0);
+    assert!(held.dropped == 0 && held.held > 1000, "{held:?}");
+    assert!(retention.trim(&store, DAWN, Seq::LAST).unwrap().dropped > held.held);
+    let on_disk: usize = contents(&home.path("data/sealed")).values().map(Vec::len).sum();
+    assert!(on_disk as u64 <= store.bytes().unwrap() && store.bytes().unwrap() <= retention.max_size.0);
     assert!(replay(&mut History::of(store).unwrap()).unwrap().records > 500);
 }

@@ -206,3 +206,27 @@ fn a_set_is_told_without_its_members_routine() {
     assert_eq!((stories.len(), count("create"), count("remove"), count("terminate")), (1, 4, 1, 0));
     assert_says(&stories[0].to_string(), &[machine.name.as_str()]);
 }
+
+#[test]
+fn of_a_sets_many_changes_each_machine_is_told_its_own() {
+    let (home, removed) = played(async |world| {
+        world.start().await;
+        let (mut fleet, mut removed) = (world.fleet("workers", 14).await, Vec::new());
+        for replicas in (1..14).rev() {
+            let machine = fleet.remove(0);
+            world.mark(&machine).await;
+            world.scale("workers", replicas).await;
+            world.until_running("workers", replicas).await;
+            removed.push((machine, replicas));
+            if replicas % 4 == 0 {
+                restart(world, false).await;
+            }
+        }
+        removed
+    });
+    for (machine, to) in removed {
+        let story = home.run(&["why", machine.name.as_str()]);
+        assert_says(&story, &[&format!("replicas {} → {to} ", to + 1), "first seen, with replicas set to 14"]);
+        assert_eq!(story.matches('→').count(), 1, "{story}");
+    }
+}

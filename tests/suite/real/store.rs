@@ -1,11 +1,11 @@
-use std::{collections::BTreeMap, fs, path::Path};
+use std::fs;
 
 use machinist::{
     journal::{Folder, History, Journal},
     sim::World,
 };
 
-use crate::support::*;
+use crate::{history::contents, support::*};
 
 /// A data folder as a daemon that was killed leaves it.
 fn used(home: &Home, machines: u32) -> Folder {
@@ -16,13 +16,6 @@ fn used(home: &Home, machines: u32) -> Folder {
         world.crash().await;
     });
     folder
-}
-
-fn contents(path: &Path) -> BTreeMap<std::path::PathBuf, Vec<u8>> {
-    let entries = fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path());
-    entries
-        .flat_map(|path| if path.is_dir() { contents(&path) } else { [(path.clone(), fs::read(path).unwrap())].into() })
-        .collect()
 }
 
 fn assert_refused_untouched(home: &Home, folder: &Folder, why: &str) {
@@ -39,6 +32,14 @@ fn a_newer_store_is_refused_and_left_as_it_is() {
     let folder = used(&home, 2);
     fs::write(home.path("data/FORMAT"), "99\n").unwrap();
     assert_refused_untouched(&home, &folder, "has format 99");
+}
+
+#[test]
+fn a_store_that_claims_no_format_is_not_taken_for_a_new_one() {
+    let home = Home::new();
+    let folder = used(&home, 2);
+    fs::write(home.path("data/FORMAT"), "0\n").unwrap();
+    assert_refused_untouched(&home, &folder, "is damaged");
 }
 
 #[test]
