@@ -4,6 +4,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
     time::Duration,
 };
 
@@ -244,7 +245,7 @@ impl World {
                 let template = self.templates[subject.set.as_ref()?].clone();
                 let machine =
                     MachineSeen { name: subject.machine.clone()?, uid: self.uid(), created: second, ..template };
-                self.see(Event::Machine(Box::new(machine)));
+                self.see(Event::Machine(Arc::new(machine)));
             }
             Action::Review { .. } => {
                 let members = facts.owned_by(Some(&facts.sets[subject.set.as_ref()?].seen.uid));
@@ -335,7 +336,7 @@ impl World {
                 (InstanceId::new(format!("i-0{:016x}", self.dice.u64(..))), self.addresses.pop_front().unwrap());
             let private_dns = Some(format!("ip-{}.us-east-2.compute.internal", ip.replace('.', "-")));
             let vpc = Some("vpc-07d3b1f95c2e8a460".into());
-            self.see(Event::Instance(Box::new(InstanceSeen {
+            self.see(Event::Instance(Arc::new(InstanceSeen {
                 id: id.clone(),
                 account: ACCOUNT.into(),
                 region: launch.scope.region.clone(),
@@ -369,7 +370,7 @@ impl World {
         node.labels.insert("kubernetes.io/hostname".into(), name);
         node.annotations.iter_mut().take(3).for_each(|(key, value)| *value = Digest::of(&(key, id)));
         node.conditions.iter_mut().for_each(|condition| condition.since = Some(now));
-        self.see(Event::Node(Box::new(node)));
+        self.see(Event::Node(Arc::new(node)));
     }
 
     fn pod(&mut self) -> PodSeen {
@@ -388,22 +389,22 @@ impl World {
 
     fn edit_machine(&mut self, name: &Option<MachineName>, edit: impl FnOnce(&mut MachineSeen)) {
         let held = name.as_ref().and_then(|name| self.state.facts.machines.get(name));
-        self.edit(held.map(|held| held.seen.clone()), edit, Event::Machine);
+        self.edit(held.map(|held| (*held.seen).clone()), edit, Event::Machine);
     }
 
     fn edit_node(&mut self, name: &Option<NodeName>, edit: impl FnOnce(&mut NodeSeen)) {
         let held = name.as_ref().and_then(|name| self.state.facts.nodes.get(name));
-        self.edit(held.map(|held| held.seen.clone()), edit, Event::Node);
+        self.edit(held.map(|held| (*held.seen).clone()), edit, Event::Node);
     }
 
     fn edit_instance(&mut self, id: &InstanceId, edit: impl FnOnce(&mut InstanceSeen)) {
         self.edit(self.state.facts.instances.get(id).map(|held| (**held).clone()), edit, Event::Instance);
     }
 
-    fn edit<T>(&mut self, held: Option<T>, edit: impl FnOnce(&mut T), sighting: fn(Box<T>) -> Event) {
+    fn edit<T>(&mut self, held: Option<T>, edit: impl FnOnce(&mut T), sighting: fn(Arc<T>) -> Event) {
         if let Some(mut seen) = held {
             edit(&mut seen);
-            self.see(sighting(Box::new(seen)));
+            self.see(sighting(Arc::new(seen)));
         }
     }
 }

@@ -64,8 +64,8 @@ pub(super) fn bind(State { seq, stamp, facts, actors }: State) -> (Volume, Vec<u
     });
     let waits: Vec<_> = waits.chain(holds).collect();
     let sets = facts.sets.into_values().map(|set| Event::Set(Box::new(set.seen)));
-    let machines = facts.machines.into_values().map(|machine| Event::Machine(Box::new(machine.seen)));
-    let nodes = facts.nodes.into_values().map(|node| Event::Node(Box::new(node.seen)));
+    let machines = facts.machines.into_values().map(|machine| Event::Machine(machine.seen));
+    let nodes = facts.nodes.into_values().map(|node| Event::Node(node.seen));
     let events = sets.chain(machines).chain(facts.instances.into_values().map(Event::Instance)).chain(nodes);
     let bodies = [Event::Started(Box::new(facts.start))].into_iter().chain(events).map(Body::Event).chain(waits);
     let mut batch = Batch::after(Link::default());

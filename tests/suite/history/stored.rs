@@ -120,7 +120,7 @@ fn compare(history: &mut History, written: &[Record]) -> Result<()> {
     dropped.iter().for_each(|record| folded.fold(record, &mut Default::default()));
     assert_eq!(serde_json::json!(history.beginning()?.1), serde_json::json!(folded));
     for (name, machine) in &folded.facts.machines {
-        let sighting = machinist::rules::event::Event::Machine(Box::new(machine.seen.clone()));
+        let sighting = machinist::rules::event::Event::Machine(machine.seen.clone());
         assert!(
             history.opening().named([Key::of(name.as_str())])?.iter().any(|found| found.event() == Some(&sighting))
         );
