@@ -234,23 +234,12 @@ impl Bench {
         rig.home.env.push(("MACHINIST_RETENTION__MAX_AGE", "36500d".into()));
         rig.home.env.push(("MACHINIST_RETENTION__MAX_SIZE", "1 TiB".into()));
         let (began, daemon) = (Instant::now(), rig.home.spawn(&["run"]));
-        while !is_ready(&daemon.log()) {
+        // A standby is ready too, but has not opened the journal.
+        while !(daemon.log().contains("the journal in") && daemon.readiness() == Some(200)) {
             assert!(began.elapsed() < Duration::from_secs(60), "the daemon is not ready");
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
         println!("the daemon's start to ready (goal: 2 s): {:.1?}", began.elapsed());
         self.queries(&rig.home, subjects, "beside the daemon", "50 ms");
     }
-}
-
-fn is_ready(log: &str) -> bool {
-    use std::io::{Read, Write};
-    let ask = || {
-        let address = log.split_once("probes on http://")?.1.split_whitespace().next()?;
-        let (mut stream, mut reply) = (std::net::TcpStream::connect(address).ok()?, String::new());
-        write!(stream, "GET /readyz HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut reply)).ok()?;
-        Some(reply.contains(" 200 "))
-    };
-    // A standby is ready too, but has not opened the journal.
-    log.contains("the journal in") && ask() == Some(true)
 }

@@ -52,7 +52,7 @@ async fn download(from: &str, period: Period, progress: impl Fn(u64, u64)) -> Re
         .retain(|part| first_day.is_none_or(|first| part.day >= first) && last_day.is_none_or(|last| part.day <= last));
     ensure!(!parts.is_empty(), "it holds nothing from that time");
 
-    let scratch = tempfile::tempdir()?;
+    let scratch = crate::journal::private::scratch().tempdir()?;
     let copy = |name: &str| scratch.path().join(blake3::hash(name.as_bytes()).to_hex().as_str());
     let get = async |name: &String| {
         let bytes = store.get(&Path::parse(name)?).await?.bytes().await?;

@@ -5,7 +5,7 @@
 use std::{sync::mpsc, thread, time::Duration};
 
 use anyhow::Result;
-use tokio::sync::oneshot;
+use tokio::{sync::oneshot, time::Instant};
 
 use super::{ArchiveSettings, Uploader};
 use crate::{
@@ -46,7 +46,14 @@ impl Keeper {
         let ((stop, mut stopped), (end, ended)) = (oneshot::channel(), mpsc::channel());
         let work = async move || {
             let uploader = archive.is_on().then(|| Uploader::new(store.clone(), archive));
-            let mut chores = Chores { store, uploader, retention, logged: Link::default(), failing: false };
+            let mut chores = Chores {
+                store,
+                uploader,
+                retention,
+                logged: Link::default(),
+                failing: false,
+                caught_up: Box::new(caught_up),
+            };
             let (mut rounds, mut last) = (tokio::time::interval(ROUND), false);
             rounds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
             while !last {

@@ -122,7 +122,7 @@ impl<'a> Exporter<'a> {
 }
 
 fn put(text: &mut Vec<u8>, line: &impl Serialize) -> Result<()> {
-    serde_json::to_writer(&mut *text, line)?;
+    text.extend(crate::text::plain_json(serde_json::to_string(line)?).as_bytes());
     text.push(b'\n');
     Ok(())
 }

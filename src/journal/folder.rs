@@ -4,13 +4,12 @@ use std::{
     fs::{self, File, TryLockError},
     io::ErrorKind,
     num::NonZero,
-    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::{Live, Store, shelf::Shelf, view::View};
+use super::{Live, Store, private, shelf::Shelf, view::View};
 use crate::{
     migrations::{self, FORMAT},
     rules::record::Seq,
@@ -111,7 +110,7 @@ impl Folder {
     /// Reads a copy of sled's files, made in `scratch`. Opening lets sled erase all that follows a damaged spot, so the
     /// files themselves are opened only after a copy has proved whole.
     pub(super) fn with_copy<T>(&self, scratch: &Path, format: u32, read: impl FnOnce(Live) -> Result<T>) -> Result<T> {
-        let copy = tempfile::Builder::new().prefix(Self::SCRATCH).tempdir_in(scratch)?;
+        let copy = private::scratch().prefix(Self::SCRATCH).tempdir_in(scratch)?;
         ensure!(self.sled().join("db").exists(), self.damaged(anyhow!("sled/db is missing")));
         copy_tree(&self.sled(), copy.path())
             .with_context(|| format!("cannot copy the journal in {self} to {} to read it", scratch.display()))?;

@@ -14,6 +14,7 @@ mod index;
 mod live;
 mod opening;
 mod parallel;
+pub mod private;
 mod reader;
 mod retention;
 mod salvage;

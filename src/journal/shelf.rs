@@ -2,9 +2,9 @@
 
 use std::{
     fmt,
-    fs::{self, DirBuilder, File, Permissions},
+    fs::{self, File},
     io::ErrorKind,
-    os::unix::fs::{DirBuilderExt, FileExt, PermissionsExt},
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -13,10 +13,8 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use super::{catalog::Catalog, checkpoint::Checkpoint, frame};
+use super::{catalog::Catalog, checkpoint::Checkpoint, frame, private};
 use crate::rules::record::Seq;
-
-const PRIVATE: u32 = 0o700;
 
 /// Each goes by the point in the log where it begins: a file of records, by the record before its first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -62,8 +60,7 @@ impl Shelf {
 
     /// One that is never synced, and goes with its last user.
     pub fn scratch() -> Result<Self> {
-        let folder = tempfile::Builder::new().permissions(Permissions::from_mode(PRIVATE)).tempdir();
-        let folder = folder.context("cannot make a temporary folder")?;
+        let folder = private::scratch().tempdir().context("cannot make a temporary folder")?;
         Ok(Self { path: folder.path().into(), scratch: Some(folder.into()) })
     }
 
@@ -96,7 +93,6 @@ impl Shelf {
     /// Returns once the bytes are on disk. Whatever followed `at` was left by a write that never counted.
     pub fn write(&self, name: Name, at: u64, bytes: &[u8]) -> Result<()> {
         let write = || {
-            DirBuilder::new().recursive(true).mode(PRIVATE).create(&self.path)?;
             let file =
                 File::options().create(true).write(true).truncate(false).open(self.path.join(name.to_string()))?;
             file.set_len(at)?;

@@ -9,6 +9,7 @@ use super::{
     block::{Run, Stretch},
     checkpoint::Checkpoint,
     folder::is_disk_full,
+    private,
     socket::{self, Server},
     volume::Batch,
 };
@@ -80,6 +81,7 @@ impl Journal {
             state = history.latest().map_err(|error| folder.damaged(error))?;
         }
         folder.check_room()?;
+        private::close(&folder.sled())?;
         Ok(Some((Self::resume(folder, lock, format, Live::open(&folder.sled())?)?, state)))
     }
 
@@ -94,6 +96,7 @@ impl Journal {
 
     fn resume(folder: &Folder, lock: File, format: u32, live: Live) -> Result<Self> {
         migrations::run(migrations::STEPS, &live, format, |format| folder.set_format(format))?;
+        private::close(folder.shelf().path())?;
         let store = Store::new(live, folder.shelf(), Some(lock))?;
         let snapshot = store.snapshot()?;
         let catalog = &snapshot.catalog;

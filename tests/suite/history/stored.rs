@@ -165,11 +165,12 @@ fn is_sealed(path: &Path) -> bool {
 /// With a cut, closed files, an open one, saved states and turns in sled.
 static AGED: LazyLock<(Files, Vec<Record>)> = LazyLock::new(|| {
     let mut subject = Subject::new(Sizes { batch: 40, file: 120 });
-    for step in [Step::Turns(15), Step::Save, Step::Trim(1), Step::Turns(25), Step::Save, Step::Turns(20), Step::Save] {
+    let fifth = || Step::Turns(TURNS.len() / 5);
+    for step in [fifth(), Step::Save, Step::Trim(0), fifth(), fifth(), Step::Save, fifth(), Step::Save] {
         subject.take(&step);
     }
     subject.journal().sizes = Sizes::default();
-    subject.take(&Step::Turns(5));
+    subject.take(&fifth());
     assert!(subject.journal().store().start().unwrap().seq > Seq(0));
     (files(&subject.home), subject.written)
 });
@@ -308,7 +309,7 @@ fn sealed_records_outlive_the_loss_of_sled() {
     fs::remove_dir_all(home.path("data/sled")).unwrap();
     let Salvage { mut history, damage } = Salvage::of(&folder(&home)).unwrap();
     assert_says(&damage.unwrap().to_string(), &["sled/db is missing"]);
-    assert_eq!(history.end().unwrap().seq.0 as usize, TURNS[..60].iter().map(Vec::len).sum::<usize>());
+    assert_eq!(history.end().unwrap().seq.0 as usize, TURNS[..TURNS.len() / 5 * 4].iter().map(Vec::len).sum::<usize>());
     compare(&mut history, &AGED.1).unwrap();
 
     for name in ["FORMAT", "HEAD"] {
