@@ -188,8 +188,10 @@ impl World {
                 self.plan(next, Happening::Scale);
             }
             Happening::NodeFails => {
-                let (name, since) =
-                    (self.dice.choice(facts.nodes.keys()).cloned(), Some(self.now.time.whole_seconds()));
+                let (name, since) = (
+                    self.dice.choice(facts.nodes.iter()).map(|(name, _)| name.clone()),
+                    Some(self.now.time.whole_seconds()),
+                );
                 self.edit_node(&name, |node| {
                     node.conditions.iter_mut().for_each(|held| (held.status, held.since) = ("Unknown".into(), since));
                 });
