@@ -59,6 +59,14 @@ impl<K: Ord + Hash, V> Table<K, V> {
         self.0.iter().filter(|(_, value)| wanted(value)).map(|(key, _)| key.clone()).sorted_unstable().collect()
     }
 
+    /// Adds up those that it finds, which takes no order.
+    pub fn sum_where(&self, wanted: impl Fn(&K) -> bool) -> V
+    where
+        V: for<'a> std::iter::Sum<&'a V>,
+    {
+        self.0.iter().filter(|(key, _)| wanted(key)).map(|(_, value)| value).sum()
+    }
+
     pub fn values(&self) -> impl Iterator<Item = &V> + Clone {
         self.iter().map(|(_, value)| value)
     }

@@ -8,9 +8,9 @@ use std::{
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
-use super::{MachineFacts, NodeFacts};
+use super::{MachineFacts, NodeFacts, roll::step};
 use crate::{
-    api::{ids::*, keys},
+    api::{Labels, ids::*, keys},
     rules::{
         launcher::Launch,
         seen::{InstanceSeen, MachineSeen, Slot},
@@ -74,6 +74,8 @@ pub struct Index {
     pub claimants: Multi<InstanceId, MachineName>,
     /// Machines with no controlling owner are under `None`.
     pub(super) owned: Table<Option<Uid>, BTreeSet<MachineName>>,
+    /// How many Machines have just these labels. A set's Machines share theirs, so a selector is tried on few.
+    pub labelled: Table<Labels, u32>,
     pub machines_by_ip: Multi<SmolStr, MachineName>,
     pub machines_by_node: Multi<NodeName, MachineName>,
     pub deleting: BTreeSet<MachineName>,
@@ -106,6 +108,14 @@ fn moved<'a, T, K: PartialEq>(
 impl Index {
     pub(super) fn machine(&mut self, name: &MachineName, old: Option<&MachineSeen>, new: Option<&MachineSeen>) {
         moved(old, new, MachineSeen::claim, |id, present| self.claimants.put(id, name, present));
+        moved(
+            old,
+            new,
+            |seen| &seen.labels,
+            |labels, present| {
+                change(&mut self.labelled, labels.clone(), |count| *count == 0, |count| step(count, present));
+            },
+        );
         moved(
             old,
             new,

@@ -111,7 +111,7 @@ pub(super) enum Newly<'a> {
     Any,
 }
 
-fn step(count: &mut u32, present: bool) {
+pub(super) fn step(count: &mut u32, present: bool) {
     *count = if present { *count + 1 } else { *count - 1 };
 }
 

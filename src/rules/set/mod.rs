@@ -153,7 +153,7 @@ impl Scaler {
             return;
         }
         // A review is good for the turn that brings it, and only if the watch has caught up with what it counted.
-        let matching = || facts.machines.keys_where(|m| seen.selector.matches(&m.seen.labels)).len() as u32;
+        let matching = || facts.index.labelled.sum_where(|labels| seen.selector.matches(labels));
         if !review.is_some_and(|review| review.at == plan.now.clock && review.matching == matching()) {
             let action = Action::Review { generation: seen.generation, selector: seen.selector.to_string() };
             return plan.send(action, Reason::TooManyMachines { members: count, replicas });
