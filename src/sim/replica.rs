@@ -49,7 +49,7 @@ impl World {
         let (own, (stop, stopped)) = (folder.clone(), oneshot::channel());
         let task = tokio::task::spawn_local(election.lead(
             async { drop(stopped.await) },
-            async move || Journal::open(&own).await,
+            async move || Journal::open_simulated(&own),
             act,
         ));
         Replica { name, folder, standing, stop, task }

@@ -89,7 +89,7 @@ impl World {
         let mut kube = self.cluster.connect(&settings.namespace, Some("daemon"));
         let mut start = Start::new(&settings.namespace, settings.rules, Digest::of(&self.starts));
         (kube.observing, start.observing) = (self.observing, self.observing);
-        let journal = Journal::open(&self.folder).await.expect("the journal opens");
+        let journal = Journal::open_simulated(&self.folder).expect("the journal opens");
         let ((stop, stopped), (report, vitals)) = (oneshot::channel(), watch::channel(Vitals::default()));
         let metrics = self.metrics.clone();
         let daemon = async move {
