@@ -47,5 +47,6 @@ pub fn run(settings: &Settings) -> Result<()> {
     for command in [&format!("why {}", subjects[subjects.len() - 1]), "audit --action terminate", "replay"] {
         writeln!(out, "  {program} {command} --data-dir {place}")?;
     }
+    writeln!(out, "\nOr see them all on a timeline, in your browser:\n\n  {program} serve --data-dir {place}")?;
     Ok(())
 }

@@ -1,0 +1,137 @@
+// Which lanes are shown, and in what order.
+
+import { eachStretch, newLane, OTHER, rankOf, SIGNS, TROUBLES, within } from "./model.js";
+
+/** @typedef {import("./model.js").Lane} Lane */
+/** @typedef {import("./model.js").Model} Model */
+/** @typedef {import("./time.js").Range} Range */
+/** @typedef {{ lane: Lane, members: Lane[] }} Group */
+/**
+ * @typedef {object} Row
+ * @property {string} kind `fleet`, `set`, `machine`, or `more` for the machines left out.
+ * @property {string} key
+ * @property {Lane} lane
+ * @property {Group} group
+ * @property {number} shown How many of the group's machines have a row.
+ * @property {number} top
+ * @property {number} height
+ */
+/** @typedef {Map<string, "closed" | "whole">} Folds By the name of the set. */
+
+export const NO_SET = "No set";
+/** @type {Record<string, number>} */
+const HEIGHTS = { fleet: 24, set: 34, machine: 20, more: 22 };
+/** Past this many machines, each set at first shows only those to which most happened. */
+const CROWD = 120;
+const [ABSENT, QUIET, CHANGED, REMOVED, TROUBLED] = [0, 1, 2, 3, 4];
+/** @type {Record<string, number>} */
+const INTERESTS = { hold: TROUBLED + 1, condemn: TROUBLED, remove: REMOVED, terminate: REMOVED };
+
+/** @type {(lane: Lane, range: Range) => number} */
+function interestOf(lane, range) {
+  let interest = ABSENT;
+  eachStretch(lane.spans, range, ({ word }) => {
+    const own = word === "Running" ? QUIET : word === "Deleting" ? REMOVED : CHANGED;
+    interest = Math.max(interest, TROUBLES.includes(word) ? TROUBLED : own);
+  });
+  eachStretch(lane.waits, range, ({ word }, from, to) => {
+    interest = Math.max(interest, word === "held" ? INTERESTS.hold : to - from >= LONG_WAIT ? TROUBLED : CHANGED);
+  });
+  for (const { word } of within(lane.marks, range)) {
+    interest = Math.max(interest, INTERESTS[SIGNS[rankOf(word)].colour] ?? CHANGED);
+  }
+  return interest;
+}
+
+/** No launch, boot or drain that goes well takes this long. */
+const LONG_WAIT = 10 * 60_000;
+
+/**
+ * Takes a providerID, `node/NAME` and `namespace/NAME` as well as a bare name, as the command line does.
+ * @param {string} typed
+ */
+export const bareName = (typed) => typed.trim().replace(/\.$/, "").toLowerCase().replace(/^.*\//s, "");
+
+/**
+ * Whether `name` is this lane's own: its machine's, its node's with or without the domain, and so on.
+ * @type {(lane: Lane, name: string) => boolean}
+ */
+export function goesBy(lane, name) {
+  const { node, instance, address } = lane.names;
+  return name !== "" && [lane.name, node, node?.split(".")[0], instance, address].includes(name);
+}
+
+/**
+ * By any part of any name or, if no name has it, of a reason.
+ * @type {(lanes: Lane[], model: Model, range: Range, typed: string) => Lane[]}
+ */
+function search(lanes, model, range, typed) {
+  const [name, words] = [bareName(typed), typed.trim().toLowerCase()];
+  if (!words) return lanes;
+  const has = (/** @type {string} */ known) => name !== "" && known.toLowerCase().includes(name);
+  const named = lanes.filter((lane) => has(lane.name) || Object.values(lane.names).some(has));
+  if (named.length > 0) return named;
+  const texts = new Set(model.texts.filter((text) => text.toLowerCase().includes(words)));
+  return lanes.filter((lane) => {
+    let found = within(lane.marks, range).some(({ word, text }) => texts.has(word) || texts.has(text));
+    eachStretch(lane.waits, range, ({ text }) => {
+      found ||= texts.has(text);
+    });
+    return found;
+  });
+}
+
+/**
+ * @param {Model} model
+ * @param {Range} range
+ * @param {import("./view.js").View} view
+ * @param {Folds} folds
+ */
+export function arrange(model, range, view, folds) {
+  const interests = model.lanes.map((lane) => interestOf(lane, range));
+  const present = model.lanes.filter((lane) => interests[lane.id] > ABSENT);
+  const least = view.show === "troubled" ? TROUBLED : view.show === "changed" ? CHANGED : QUIET;
+  const lanes = search(present, model, range, view.q).filter((lane) => {
+    const isBare = lane.kind === "set" && lane.waits.length === 0 && least > QUIET;
+    return interests[lane.id] >= least && !isBare;
+  });
+
+  const sets = new Map(model.lanes.filter((lane) => lane.kind === "set").map((lane) => [lane.name, lane]));
+  /** @type {Map<string, Group>} */
+  const groups = new Map();
+  for (const lane of lanes.filter((lane) => lane.kind !== "fleet")) {
+    const name = lane.kind === "set" ? lane.name : (lane.names.set ?? NO_SET);
+    const group = groups.get(name) ?? { lane: sets.get(name) ?? newLane(-1, "set", name), members: [] };
+    if (lane.kind === "machine") group.members.push(lane);
+    groups.set(name, group);
+  }
+
+  /** @type {Row[]} */
+  const rows = [];
+  let height = 0;
+  /** @type {(kind: string, lane: Lane, group: Group, shown: number) => void} */
+  const add = (kind, lane, group, shown) => {
+    const key = `${kind}-${kind === "machine" ? lane.id : encodeURIComponent(lane.name)}`;
+    rows.push({ kind, key, lane, group, shown, top: height, height: HEIGHTS[kind] });
+    height += HEIGHTS[kind];
+  };
+  if (lanes[0]?.kind === "fleet") add("fleet", lanes[0], { lane: lanes[0], members: [] }, 0);
+  const machines = lanes.filter((lane) => lane.kind === "machine");
+  const few = machines.length > CROWD ? Math.max(3, Math.floor(CROWD / 4 / groups.size)) : CROWD;
+  const chosen = bareName(view.why);
+  for (const [name, group] of [...groups].sort(([a], [b]) => a.localeCompare(b, "en", { numeric: true }))) {
+    let shown = folds.get(name) === "closed" ? [] : group.members;
+    if (!folds.has(name) && shown.length > few + 1) {
+      const first = new Set(shown.toSorted((a, b) => interests[b.id] - interests[a.id] || b.id - a.id).slice(0, few));
+      shown = shown.filter((lane) => first.has(lane) || goesBy(lane, chosen));
+    }
+    add("set", group.lane, group, shown.length);
+    for (const lane of shown) add("machine", lane, group, shown.length);
+    if (!folds.has(name) && shown.length < group.members.length) add("more", group.lane, group, shown.length);
+  }
+
+  const marks = lanes.flatMap((lane) => within(lane.marks, range).filter(({ word }) => rankOf(word) !== OTHER));
+  return { rows, height, lanes, machines, marks, total: present.filter((lane) => lane.kind === "machine").length };
+}
+
+/** @typedef {ReturnType<typeof arrange>} Arrangement */
