@@ -83,7 +83,7 @@ async fn admit(
 
 /// Any port will do, since a port-forward can change it.
 fn names_loopback(host: &str) -> bool {
-    let Some(authority) = host.parse::<Authority>().ok().filter(|_| !host.contains('@')) else { return false };
+    let Ok(authority) = host.parse::<Authority>() else { return false };
     let address = authority.host().trim_matches(['[', ']']).parse::<IpAddr>();
     authority.host().eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.is_loopback())
 }

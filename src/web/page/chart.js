@@ -85,7 +85,8 @@ export class Chart {
     const name = kind === "more" ? `Show ${figure(group.members.length - shown)} more` : lane.name;
     const more =
       kind === "machine" ? (condition ?? "gone") : kind === "set" && counted(group.members.length, "machine");
-    const count = kind === "set" && make("small", [figure(group.members.length)]);
+    const some = group.members.length < group.all.length && `${figure(group.members.length)} of `;
+    const count = kind === "set" && make("small", [some, figure(group.all.length)]);
     fill(element.children[0], [make("span", [make("bdi", [name])], { title: name }), count]);
     Object.assign(element.style, { top: `${top}px`, height: `${height}px` });
     element.classList.toggle("cursor", key === this.#cursor);

@@ -55,7 +55,7 @@ function render() {
 
   const [view, record, range] = [currentView(), recordOf(summary), shownRange(summary)];
   const known = { since: Math.max(range.since, record.since), until: Math.min(range.until, reached ?? record.until) };
-  known.until = Math.max(known.until, reached === undefined ? known.until : known.since);
+  if (reached !== undefined) known.until = Math.max(known.until, known.since);
   const isEmpty = known.until < known.since;
   const shown = arrange(isEmpty ? new Model() : model, known, view, chart.folds);
   const scene = { range, known, zone: zoneOf(view), shown, starts: model.starts };
@@ -81,7 +81,9 @@ function showControls(view, { range, zone, shown }, { live, fleet, begins, ends 
   document.title = [view.why, "machinist"].filter(Boolean).join(" · ");
 
   const some = shown.machines.length < shown.total ? `${figure(shown.machines.length)} of ` : "";
-  fill(part("count"), [`${some}${counted(shown.total, "machine")}${reached === undefined ? "" : ", reading…"}`]);
+  fill(part("count"), [
+    `${some}${counted(shown.total, "machine")}${reached === undefined || failure ? "" : ", reading…"}`,
+  ]);
   fill(part("day"), [`${zone.date(range.since)} ${zone.name(range.since)}`]);
   part("lanes").ariaBusy = String(reached !== undefined);
   part("empty").hidden = shown.rows.length > 0 || reached !== undefined;
@@ -100,7 +102,7 @@ function showControls(view, { range, zone, shown }, { live, fleet, begins, ends 
   fill(part("ranges"), links);
   for (const end of /** @type {const} */ (["since", "until"])) {
     const input = find(end, HTMLInputElement);
-    if (document.activeElement !== input) input.value = input.defaultValue = zone.civil(range[end]).slice(0, 19);
+    if (document.activeElement !== input) input.value = input.defaultValue = zone.full(range[end]);
   }
   if (document.activeElement !== searchBox) searchBox.value = view.q;
   showBox.value = view.show;
@@ -109,16 +111,18 @@ function showControls(view, { range, zone, shown }, { live, fleet, begins, ends 
 
 /** Shows the fleet as soon as it is known, and the timeline as it comes. Says whether the view is still the same. */
 async function look() {
-  const address = location.hash;
+  const [address, before] = [location.hash, JSON.stringify(summary)];
   summary = await source.summary();
   if (model.reading === undefined) render();
   do {
     const range = shownRange(summary);
     const update = await source.timeline({ ...range, until: currentView().until ? range.until : undefined }, model);
+    const isNews =
+      failure || reached !== undefined || update.reading !== model.reading || update.excerpt.strokes.length > 0;
     if (update.reading !== model.reading) model = new Model(update.reading);
     model.add(update.excerpt);
     [reached, failure] = [update.reached ? Date.parse(update.reached) : undefined, undefined];
-    render();
+    if (isNews || JSON.stringify(summary) !== before) render();
   } while (reached !== undefined);
   return address === location.hash;
 }
@@ -189,15 +193,14 @@ showBox.addEventListener("change", () => go({ show: showBox.value }));
 part("zone").addEventListener("click", () => go({ tz: zoneOf(currentView()).isUtc ? "" : "utc" }));
 for (const end of /** @type {const} */ (["since", "until"])) {
   const input = find(end, HTMLInputElement);
-  // Not at each change: a year is 0002 after its first digit.
-  const take = () => {
-    const time = zoneOf(currentView()).read(input.value);
-    if (input.value === input.defaultValue || time === zoneOf(currentView()).read(input.defaultValue)) return;
-    input.defaultValue = input.value;
-    go({ [end]: Number.isNaN(time) ? "" : rfc3339(time) });
-  };
-  input.addEventListener("blur", take);
-  input.addEventListener("keydown", ({ key }) => key === "Enter" && take());
+  input.addEventListener("change", () => {
+    // A bare time of day keeps its date. What is no time goes into the address as typed: 2h, or an error.
+    const typed = input.value.trim();
+    const text = /^\d\d?:/.test(typed) ? `${input.defaultValue.slice(0, 10)} ${typed.replace(/^\d:/, "0$&")}` : typed;
+    const time = zoneOf(currentView()).read(text);
+    go({ [end]: Number.isNaN(time) ? typed : rfc3339(time) });
+  });
+  input.addEventListener("keydown", ({ key }) => key === "Enter" && part("lanes").focus());
 }
 showLegend();
 part("lanes").focus();

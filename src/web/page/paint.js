@@ -63,7 +63,7 @@ function census(group, scale, range) {
     steps[whole] += by * (1 - x + whole);
     steps[whole + 1] += by * (x - whole);
   };
-  for (const lane of group.members) {
+  for (const lane of group.all) {
     eachStretch(lane.spans, range, ({ word }, from, to) => {
       step(counts[STACK.indexOf(word)], scale.x(from), 1);
       step(counts[STACK.indexOf(word)], scale.x(to), -1);
@@ -156,8 +156,7 @@ export class Painter {
     const { pen, scale, scene } = this;
     const counts = census(group, scale, scene.known);
     const totals = counts[0].map((_, x) => counts.reduce((sum, count) => sum + count[x], 0));
-    // The wanted number means nothing beside a part of the set.
-    const sizes = scene.shown.machines.length === scene.shown.total ? group.lane.spans : [];
+    const sizes = group.lane.spans;
     let most = Math.max(1, ...totals);
     eachStretch(sizes, scene.known, ({ word }) => {
       most = Math.max(most, Number(word));
@@ -173,9 +172,10 @@ export class Painter {
         levels[x] += own;
         pen.rect(x, top + height - levels[x], 1, own);
       }
-      pen.fillStyle = this.colours[condition];
+      [pen.fillStyle, pen.globalAlpha] = [this.colours[condition], condition === "Running" ? 0.45 : 1];
       pen.fill();
     }
+    pen.globalAlpha = 1;
     pen.beginPath();
     eachStretch(sizes, scene.known, ({ word }, from, to) => {
       for (const time of [from, to]) pen.lineTo(scale.x(time), top + height - (Number(word) / most) * height);

@@ -1,11 +1,12 @@
 // Which lanes are shown, and in what order.
 
 import { eachStretch, newLane, OTHER, rankOf, SIGNS, TROUBLES, within } from "./model.js";
+import { MINUTE } from "./time.js";
 
 /** @typedef {import("./model.js").Lane} Lane */
 /** @typedef {import("./model.js").Model} Model */
 /** @typedef {import("./time.js").Range} Range */
-/** @typedef {{ lane: Lane, members: Lane[] }} Group */
+/** @typedef {{ lane: Lane, all: Lane[], members: Lane[] }} Group `members` are those of `all` that are wanted. */
 /**
  * @typedef {object} Row
  * @property {string} kind `fleet`, `set`, `machine`, or `more` for the machines left out.
@@ -23,16 +24,22 @@ export const NO_SET = "No set";
 const HEIGHTS = { fleet: 24, set: 34, machine: 20, more: 22 };
 /** Past this many machines, each set at first shows only those to which most happened. */
 const CROWD = 120;
+/** A launch, boot or drain that takes this long is in trouble. */
+const LONG_WAIT = 10 * MINUTE;
 const [ABSENT, QUIET, CHANGED, REMOVED, TROUBLED] = [0, 1, 2, 3, 4];
 /** @type {Record<string, number>} */
 const INTERESTS = { hold: TROUBLED + 1, condemn: TROUBLED, remove: REMOVED, terminate: REMOVED };
 
+/** @param {Lane} lane */
+const setOf = (lane) => lane.names.set ?? NO_SET;
+
 /** @type {(lane: Lane, range: Range) => number} */
 function interestOf(lane, range) {
   let interest = ABSENT;
-  eachStretch(lane.spans, range, ({ word }) => {
-    const own = word === "Running" ? QUIET : word === "Deleting" ? REMOVED : CHANGED;
-    interest = Math.max(interest, TROUBLES.includes(word) ? TROUBLED : own);
+  eachStretch(lane.spans, range, ({ word, time }) => {
+    const ofSet = time > range.since ? CHANGED : word === "0" ? ABSENT : QUIET;
+    const ofMachine = word === "Running" ? QUIET : word === "Deleting" ? REMOVED : CHANGED;
+    interest = Math.max(interest, lane.kind === "set" ? ofSet : TROUBLES.includes(word) ? TROUBLED : ofMachine);
   });
   eachStretch(lane.waits, range, ({ word }, from, to) => {
     interest = Math.max(interest, word === "held" ? INTERESTS.hold : to - from >= LONG_WAIT ? TROUBLED : CHANGED);
@@ -42,9 +49,6 @@ function interestOf(lane, range) {
   }
   return interest;
 }
-
-/** No launch, boot or drain that goes well takes this long. */
-const LONG_WAIT = 10 * 60_000;
 
 /**
  * Takes a providerID, `node/NAME` and `namespace/NAME` as well as a bare name, as the command line does.
@@ -91,17 +95,20 @@ export function arrange(model, range, view, folds) {
   const interests = model.lanes.map((lane) => interestOf(lane, range));
   const present = model.lanes.filter((lane) => interests[lane.id] > ABSENT);
   const least = view.show === "troubled" ? TROUBLED : view.show === "changed" ? CHANGED : QUIET;
-  const lanes = search(present, model, range, view.q).filter((lane) => {
-    const isBare = lane.kind === "set" && lane.waits.length === 0 && least > QUIET;
-    return interests[lane.id] >= least && !isBare;
-  });
+  const lanes = search(present, model, range, view.q).filter((lane) => interests[lane.id] >= least);
 
+  const everyone = present.filter((lane) => lane.kind === "machine");
+  const bySet = Map.groupBy(everyone, setOf);
   const sets = new Map(model.lanes.filter((lane) => lane.kind === "set").map((lane) => [lane.name, lane]));
   /** @type {Map<string, Group>} */
   const groups = new Map();
   for (const lane of lanes.filter((lane) => lane.kind !== "fleet")) {
-    const name = lane.kind === "set" ? lane.name : (lane.names.set ?? NO_SET);
-    const group = groups.get(name) ?? { lane: sets.get(name) ?? newLane(-1, "set", name), members: [] };
+    const name = lane.kind === "set" ? lane.name : setOf(lane);
+    const group = groups.get(name) ?? {
+      lane: sets.get(name) ?? newLane(-1, "set", name),
+      all: bySet.get(name) ?? [],
+      members: [],
+    };
     if (lane.kind === "machine") group.members.push(lane);
     groups.set(name, group);
   }
@@ -115,7 +122,7 @@ export function arrange(model, range, view, folds) {
     rows.push({ kind, key, lane, group, shown, top: height, height: HEIGHTS[kind] });
     height += HEIGHTS[kind];
   };
-  if (lanes[0]?.kind === "fleet") add("fleet", lanes[0], { lane: lanes[0], members: [] }, 0);
+  if (lanes[0]?.kind === "fleet") add("fleet", lanes[0], { lane: lanes[0], all: [], members: [] }, 0);
   const machines = lanes.filter((lane) => lane.kind === "machine");
   const few = machines.length > CROWD ? Math.max(3, Math.floor(CROWD / 4 / groups.size)) : CROWD;
   const chosen = bareName(view.why);
@@ -130,8 +137,14 @@ export function arrange(model, range, view, folds) {
     if (!folds.has(name) && shown.length < group.members.length) add("more", group.lane, group, shown.length);
   }
 
-  const marks = lanes.flatMap((lane) => within(lane.marks, range).filter(({ word }) => rankOf(word) !== OTHER));
-  return { rows, height, lanes, machines, marks, total: present.filter((lane) => lane.kind === "machine").length };
+  // These count machines, however often a command is tried.
+  const marks = lanes.flatMap((lane) =>
+    within(lane.marks, range).filter(
+      ({ word }, at, all) =>
+        rankOf(word) !== OTHER && (lane.kind !== "machine" || all.findIndex((mark) => mark.word === word) === at),
+    ),
+  );
+  return { rows, height, lanes, machines, marks, total: everyone.length };
 }
 
 /** @typedef {ReturnType<typeof arrange>} Arrangement */

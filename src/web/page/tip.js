@@ -35,7 +35,7 @@ function standing({ kind, lane, group }, time) {
   const [span, wait] = [standingAt(lane.spans, time), standingAt(lane.waits, time)];
   const waiting = wait && make("p", [make("b", [`${wait.word}: `]), ...prose(wait.text)]);
   if (kind !== "set") return [span && make("p.keyed", [swatch(span.word), CONDITIONS[span.word]]), waiting];
-  const members = Map.groupBy(group.members, (member) => standingAt(member.spans, time)?.word);
+  const members = Map.groupBy(group.all, (member) => standingAt(member.spans, time)?.word);
   const present = Object.keys(CONDITIONS).filter((word) => members.has(word));
   return [
     span && make("p", [`replicas: ${span.word}${span.text && `, set by ${span.text}`}`]),
