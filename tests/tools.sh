@@ -1,7 +1,8 @@
 # shellcheck shell=bash
-# Puts etcd, kube-apiserver, kubectl, moto, DuckDB and promtool on PATH, installing any that is missing, and keeps AWS calls on loopback.
+# Puts etcd, kube-apiserver, kubectl, moto, DuckDB, Chromium and promtool on PATH, installing any that is missing,
+# and keeps AWS calls on loopback.
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/machinist
-export PATH=${KUBEBUILDER_ASSETS:+$KUBEBUILDER_ASSETS:}$PATH:$cache/kube/bin:$cache/moto/bin:$cache/duckdb/bin:$cache/promtool/usr/bin
+export PATH=${KUBEBUILDER_ASSETS:+$KUBEBUILDER_ASSETS:}$PATH:$cache/kube/bin:$cache/moto/bin:$cache/duckdb/bin:$cache/promtool/usr/bin:$cache/node/bin
 export AWS_EC2_METADATA_DISABLED=true AWS_ENDPOINT_URL=http://127.0.0.1:9
 export AWS_ACCESS_KEY_ID=dummy AWS_SECRET_ACCESS_KEY=dummy
 
@@ -18,8 +19,25 @@ from_conda() {
   micromamba create --yes --quiet --prefix "$cache/$1" --channel conda-forge "${@:2}"
 }
 
+# from_npm FOLDER PACKAGE@VERSION...
+from_npm() {
+  have npm || from_conda node nodejs
+  npm install --silent --prefix "$cache/$1" --no-package-lock --ignore-scripts "${@:2}"
+}
+
+# from_debian PACKAGE...
+from_debian() {
+  if ! have apt-get || ((EUID != 0)); then
+    echo "Missing: $*. Put them on PATH, for instance with: sudo apt-get install $*" >&2
+    exit 1
+  fi
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "$@" >/dev/null
+}
+
 have etcd kube-apiserver kube-scheduler kube-controller-manager kubeadm kubectl || from_conda kube kubernetes-server kubernetes-client etcd
 have duckdb || from_conda duckdb duckdb-cli
+have chromedriver || from_debian chromium chromium-driver
 # conda-forge's Prometheus lacks promtool. Unpacking Debian's needs no root.
 if ! have promtool; then
   mkdir -p "$cache/promtool"
