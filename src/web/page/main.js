@@ -7,7 +7,7 @@ import { Model } from "./model.js";
 import { arrange, bareName, goesBy } from "./rows.js";
 import { openSource, Refusal } from "./source.js";
 import { DAY, rfc3339, SECOND } from "./time.js";
-import { currentView, go, linkTo, rangeOf, viewOf, zoneOf } from "./view.js";
+import { currentView, go, isLength, linkTo, rangeOf, viewOf, zoneOf } from "./view.js";
 import { Why } from "./why.js";
 
 /** @typedef {import("./time.js").Range} Range */
@@ -113,6 +113,8 @@ function showControls(view, { range, zone, shown }, { live, fleet, begins, ends 
 async function look() {
   const [address, before] = [location.hash, JSON.stringify(summary)];
   summary = await source.summary();
+  // An end that moved with the present would have the whole range read afresh each second.
+  if (isLength(currentView().until)) go({ until: rfc3339(shownRange(summary).until) }, true);
   if (model.reading === undefined) render();
   do {
     const range = shownRange(summary);

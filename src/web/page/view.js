@@ -3,6 +3,7 @@
 import { DAY, rfc3339, SECOND, UNITS, Zone } from "./time.js";
 
 const KEYS = /** @type {const} */ (["since", "until", "q", "show", "why", "tz"]);
+const LENGTH = /^(\d{1,6})([dhms])$/;
 
 /** @typedef {Record<(typeof KEYS)[number], string>} View An empty value is the default. */
 /** @typedef {import("./time.js").Range} Range */
@@ -28,6 +29,9 @@ export function go(changes, isSmall = false) {
   else location.hash = linkTo(changes);
 }
 
+/** @param {string} text */
+export const isLength = (text) => LENGTH.test(text);
+
 /** @param {View} view */
 export const zoneOf = (view) => new Zone(view.tz.toLowerCase() === "utc");
 
@@ -41,7 +45,7 @@ export function rangeOf(view, record, usual = DAY) {
   let problem = "";
   /** @type {(key: "since" | "until", from: number) => number | undefined} */
   const read = (key, from) => {
-    const [, count, unit] = /^(\d{1,6})([dhms])$/.exec(view[key]) ?? [];
+    const [, count, unit] = LENGTH.exec(view[key]) ?? [];
     const time = unit ? Math.max(from - Number(count) * UNITS[unit], record.since) : zoneOf(view).read(view[key]);
     if (!Number.isNaN(time)) return time;
     if (view[key]) problem = `${key}=${view[key]} is ignored: expected a time such as 2h or 2026-03-02T14:05:00Z.`;
