@@ -132,11 +132,12 @@ fn of_five_thousand_machines_only_those_in_sight_are_drawn() {
     let model = records.iter().rfind(|record| matches!(record.event(), Some(Event::Machine(_)))).unwrap().clone();
     let last = records.last().unwrap().clone();
     records.extend((1..=5000).map(|number| {
-        let Some(Event::Machine(mut seen)) = model.event().cloned() else { unreachable!() };
+        let Some(Event::Machine(seen)) = model.event() else { unreachable!() };
+        let mut seen = (**seen).clone();
         (seen.name, seen.uid) = (format!("many-{number}").as_str().into(), number.to_string().as_str().into());
         (seen.provider_id, seen.status, seen.deleted) = Default::default();
         seen.owner.as_mut().unwrap().name = "vast".into();
-        Record { seq: Seq(last.seq.0 + number), stamp: last.stamp, body: Body::Event(Event::Machine(seen)) }
+        Record { seq: Seq(last.seq.0 + number), stamp: last.stamp, body: Body::Event(Event::Machine(seen.into())) }
     }));
     browse(async |browser| {
         let home = home_with(&records).await;
