@@ -1,6 +1,6 @@
 //! `status` at a glance: machines counted by how they stand, and those that wait grouped by reason.
 
-use std::{cmp::Reverse, collections::HashMap};
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use itertools::Itertools;
 use serde::Serialize;
@@ -22,7 +22,7 @@ const REASONS_SHOWN: usize = 50;
 const NAMES_SHOWN: usize = 12;
 
 /// A Machine's phase. The phase stays Running when its node fails or its instance stops, so those are told apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, strum::IntoStaticStr)]
 pub enum Condition {
     Provisioning,
     Provisioned,
@@ -55,7 +55,7 @@ pub struct Overview {
     namespace: String,
     /// What the reader must know about the whole fleet, a sentence each.
     warnings: Vec<String>,
-    conditions: HashMap<Condition, usize>,
+    conditions: BTreeMap<Condition, usize>,
     sets: usize,
     /// Longest first.
     waits: Vec<Wait>,
@@ -114,7 +114,7 @@ impl Overview {
             time: fleet.time,
             namespace: plain(&facts.start.namespace),
             warnings: warnings.iter().map(plain).collect(),
-            conditions: fleet.machines.iter().map(condition).counts(),
+            conditions: fleet.machines.iter().map(condition).counts().into_iter().collect(),
             sets: fleet.sets.len(),
             waits: waits.take(REASONS_SHOWN).collect(),
             waits_left_out: alike.len().saturating_sub(REASONS_SHOWN),

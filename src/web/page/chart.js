@@ -61,6 +61,8 @@ export class Chart {
   draw() {
     const { scene } = this;
     if (!scene) return;
+    const longest = this.#rows.reduce((most, { lane }) => Math.max(most, lane.name.length), 0);
+    part("plot").style.setProperty("--letters", String(longest));
     part("rows").style.height = `${scene.shown.height}px`;
     const [{ scrollTop, clientHeight }, scale] = [this.#lanes, this.#scale(scene)];
     const inSight = this.#rows.filter(({ top, height }) => top + height > scrollTop && top < scrollTop + clientHeight);
@@ -78,7 +80,7 @@ export class Chart {
   }
 
   /** @type {(row: Row, chosen: string, time: number) => HTMLElement} */
-  #element({ key, kind, lane, group, shown, top, height }, chosen, time) {
+  #element({ key, kind, lane, group, shown, isTroubled, top, height }, chosen, time) {
     const element =
       this.#elements.get(key) ?? make(`div.row.${kind}`, [make("div.label")], { id: key, role: "treeitem" });
     const condition = CONDITIONS[standingAt(lane.spans, time)?.word ?? ""];
@@ -86,15 +88,17 @@ export class Chart {
     const more =
       kind === "machine" ? (condition ?? "gone") : kind === "set" && counted(group.members.length, "machine");
     const some = group.members.length < group.all.length && `${figure(group.members.length)} of `;
-    const count = kind === "set" && make("small", [some, figure(group.all.length)]);
+    const count =
+      kind === "set" && make("small", [some, figure(group.all.length)], { title: "Machines in this range" });
     fill(element.children[0], [make("span", [make("bdi", [name])], { title: name }), count]);
     Object.assign(element.style, { top: `${top}px`, height: `${height}px` });
     element.classList.toggle("cursor", key === this.#cursor);
     element.classList.toggle("gone", kind === "machine" && !condition);
-    element.ariaLabel = more ? `${name}, ${more}` : name;
+    element.classList.toggle("troubled", kind === "machine" && isTroubled);
+    element.ariaLabel = [name, more, kind !== "more" && isTroubled && "in trouble"].filter(Boolean).join(", ");
     element.ariaLevel = kind === "machine" || kind === "more" ? "2" : "1";
     element.ariaSelected = String(kind !== "more" && goesBy(lane, chosen));
-    if (kind === "set") element.ariaExpanded = String(this.folds.get(lane.name) !== "closed");
+    if (kind === "set") element.ariaExpanded = String(shown > 0);
     return element;
   }
 
@@ -179,10 +183,9 @@ export class Chart {
   }
 
   /** @param {Row} row */
-  #fold({ group }) {
+  #fold({ group, shown }) {
     const { name } = group.lane;
-    if (this.folds.get(name) === "closed") this.folds.delete(name);
-    else this.folds.set(name, "closed");
+    this.folds.set(name, shown > 0 ? "closed" : "few");
     this.asks.refold();
     this.reveal((row) => row.kind === "set" && row.lane.name === name);
   }

@@ -82,7 +82,7 @@ function showControls(view, { range, zone, shown }, { live, fleet, begins, ends 
 
   const some = shown.machines.length < shown.total ? `${figure(shown.machines.length)} of ` : "";
   fill(part("count"), [
-    `${some}${counted(shown.total, "machine")}${reached === undefined || failure ? "" : ", reading…"}`,
+    `${some}${counted(shown.total, "machine")} in range${reached === undefined || failure ? "" : ", reading…"}`,
   ]);
   fill(part("day"), [`${zone.date(range.since)} ${zone.name(range.since)}`]);
   part("lanes").ariaBusy = String(reached !== undefined);

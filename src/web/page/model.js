@@ -1,7 +1,7 @@
 // The timeline's lanes, built from the strokes that src/history/timeline/sheet.rs sends, and what each word looks like.
 
 /** @typedef {import("./time.js").Range} Range */
-/** @typedef {{ seq: number, time: number, word: string, text: string, withheld: boolean }} Stroke */
+/** @typedef {{ seq: number, time: number, word: string, text: string, withheld: boolean, rank: number }} Stroke */
 /** @typedef {{ texts: string[], strokes: number[] }} Excerpt */
 /**
  * @typedef {object} Lane
@@ -77,7 +77,7 @@ export class Model {
       this.latest = Math.max(this.latest, time);
       const [id, kind] = [strokes[at + 2], strokes[at + 3]];
       const [word, text] = [this.texts[strokes[at + 4]], this.texts[strokes[at + 5]]];
-      const stroke = { seq, time: this.latest, word, text, withheld: kind === WITHHELD };
+      const stroke = { seq, time: this.latest, word, text, withheld: kind === WITHHELD, rank: rankOf(word) };
       const lane = this.lanes[id];
       if (!lane) this.lanes[id] = newLane(id, word, text);
       else if (kind === NAME) lane.names[word] = text;

@@ -1,6 +1,6 @@
 // Draws the time axis, and the rows that are in sight, on canvases.
 
-import { CONDITIONS, eachStretch, OTHER, rankOf, SIGNS, TROUBLES, within } from "./model.js";
+import { CONDITIONS, eachStretch, OTHER, SIGNS, TROUBLES, within } from "./model.js";
 
 /** @typedef {import("./model.js").Stroke} Stroke */
 /** @typedef {import("./rows.js").Row} Row */
@@ -126,7 +126,7 @@ export class Painter {
       pen.fillText(label, Math.min(Math.max(scale.x(time), half), scale.width - half), ground + 13);
     }
     const bins = Array.from({ length: Math.ceil(scale.width / BIN) }, () => SIGNS.map(() => 0));
-    for (const { time, word } of this.scene.shown.marks) bins[Math.floor(scale.x(time) / BIN)][rankOf(word)]++;
+    for (const { time, rank } of this.scene.shown.marks) bins[Math.floor(scale.x(time) / BIN)][rank]++;
     const most = Math.max(4, ...bins.map((bin) => bin.reduce((sum, count) => sum + count)));
     for (const [at, bin] of bins.entries()) {
       let y = ground;
@@ -216,8 +216,8 @@ export class Painter {
     const { pen, scale } = this;
     const taken = new Uint8Array(scale.width);
     [pen.strokeStyle, pen.lineJoin] = [this.colours.paper, "round"];
-    for (const { time, word, withheld } of within(marks, this.scene.known).sort(graverFirst)) {
-      const [x, rank] = [Math.round(scale.x(time)), rankOf(word)];
+    for (const { time, rank, withheld } of within(marks, this.scene.known).sort(graverFirst)) {
+      const x = Math.round(scale.x(time));
       if (taken[x]) continue;
       const reach = rank === OTHER ? 4 : 8;
       taken.fill(1, x - reach, x + reach + 1);
@@ -234,4 +234,4 @@ export class Painter {
 }
 
 /** @type {(a: Stroke, b: Stroke) => number} */
-export const graverFirst = (a, b) => rankOf(a.word) - rankOf(b.word);
+export const graverFirst = (a, b) => a.rank - b.rank;

@@ -1,6 +1,6 @@
 // Which lanes are shown, and in what order.
 
-import { eachStretch, newLane, OTHER, rankOf, SIGNS, TROUBLES, within } from "./model.js";
+import { eachStretch, newLane, OTHER, SIGNS, TROUBLES, within } from "./model.js";
 import { MINUTE } from "./time.js";
 
 /** @typedef {import("./model.js").Lane} Lane */
@@ -14,21 +14,26 @@ import { MINUTE } from "./time.js";
  * @property {Lane} lane
  * @property {Group} group
  * @property {number} shown How many of the group's machines have a row.
+ * @property {boolean} isTroubled
  * @property {number} top
  * @property {number} height
  */
-/** @typedef {Map<string, "closed" | "whole">} Folds By the name of the set. */
+/** @typedef {Map<string, "closed" | "few" | "whole">} Folds By the name of the set. */
 
 export const NO_SET = "No set";
 /** @type {Record<string, number>} */
 const HEIGHTS = { fleet: 24, set: 34, machine: 20, more: 22 };
 /** Past this many machines, each set at first shows only those to which most happened. */
 const CROWD = 120;
+/** Past this many sets as well, it shows only those in trouble. */
+const MANY_SETS = 10;
+const BY_NAME = new Intl.Collator("en", { numeric: true });
 /** A launch, boot or drain that takes this long is in trouble. */
 const LONG_WAIT = 10 * MINUTE;
 const [ABSENT, QUIET, CHANGED, REMOVED, TROUBLED] = [0, 1, 2, 3, 4];
 /** @type {Record<string, number>} */
 const INTERESTS = { hold: TROUBLED + 1, condemn: TROUBLED, remove: REMOVED, terminate: REMOVED };
+const BY_RANK = SIGNS.map(({ colour }) => INTERESTS[colour] ?? CHANGED);
 
 /** @param {Lane} lane */
 const setOf = (lane) => lane.names.set ?? NO_SET;
@@ -44,8 +49,8 @@ function interestOf(lane, range) {
   eachStretch(lane.waits, range, ({ word }, from, to) => {
     interest = Math.max(interest, word === "held" ? INTERESTS.hold : to - from >= LONG_WAIT ? TROUBLED : CHANGED);
   });
-  for (const { word } of within(lane.marks, range)) {
-    interest = Math.max(interest, INTERESTS[SIGNS[rankOf(word)].colour] ?? CHANGED);
+  for (const { time, rank } of lane.marks) {
+    if (range.since <= time && time <= range.until) interest = Math.max(interest, BY_RANK[rank]);
   }
   return interest;
 }
@@ -61,8 +66,9 @@ export const bareName = (typed) => typed.trim().replace(/\.$/, "").toLowerCase()
  * @type {(lane: Lane, name: string) => boolean}
  */
 export function goesBy(lane, name) {
+  if (!name) return false;
   const { node, instance, address } = lane.names;
-  return name !== "" && [lane.name, node, node?.split(".")[0], instance, address].includes(name);
+  return [lane.name, node, node?.split(".")[0], instance, address].includes(name);
 }
 
 /**
@@ -119,31 +125,48 @@ export function arrange(model, range, view, folds) {
   /** @type {(kind: string, lane: Lane, group: Group, shown: number) => void} */
   const add = (kind, lane, group, shown) => {
     const key = `${kind}-${kind === "machine" ? lane.id : encodeURIComponent(lane.name)}`;
-    rows.push({ kind, key, lane, group, shown, top: height, height: HEIGHTS[kind] });
+    rows.push({
+      kind,
+      key,
+      lane,
+      group,
+      shown,
+      isTroubled: interests[lane.id] >= TROUBLED,
+      top: height,
+      height: HEIGHTS[kind],
+    });
     height += HEIGHTS[kind];
   };
   if (lanes[0]?.kind === "fleet") add("fleet", lanes[0], { lane: lanes[0], all: [], members: [] }, 0);
   const machines = lanes.filter((lane) => lane.kind === "machine");
   const few = machines.length > CROWD ? Math.max(3, Math.floor(CROWD / 4 / groups.size)) : CROWD;
   const chosen = bareName(view.why);
-  for (const [name, group] of [...groups].sort(([a], [b]) => a.localeCompare(b, "en", { numeric: true }))) {
-    let shown = folds.get(name) === "closed" ? [] : group.members;
-    if (!folds.has(name) && shown.length > few + 1) {
-      const first = new Set(shown.toSorted((a, b) => interests[b.id] - interests[a.id] || b.id - a.id).slice(0, few));
+  for (const [name, group] of [...groups].sort(([a], [b]) => BY_NAME.compare(a, b))) {
+    const fold = folds.get(name);
+    const isTerse = !fold && machines.length > CROWD && groups.size > MANY_SETS;
+    let shown = fold === "closed" ? [] : group.members;
+    if (isTerse || (fold !== "whole" && shown.length > few + 1)) {
+      const worthy = shown.filter((lane) => !isTerse || interests[lane.id] >= TROUBLED);
+      const first = new Set(worthy.sort((a, b) => interests[b.id] - interests[a.id] || b.id - a.id).slice(0, few));
       shown = shown.filter((lane) => first.has(lane) || goesBy(lane, chosen));
     }
     add("set", group.lane, group, shown.length);
     for (const lane of shown) add("machine", lane, group, shown.length);
-    if (!folds.has(name) && shown.length < group.members.length) add("more", group.lane, group, shown.length);
+    if (shown.length > 0 && shown.length < group.members.length) add("more", group.lane, group, shown.length);
   }
 
   // These count machines, however often a command is tried.
-  const marks = lanes.flatMap((lane) =>
-    within(lane.marks, range).filter(
-      ({ word }, at, all) =>
-        rankOf(word) !== OTHER && (lane.kind !== "machine" || all.findIndex((mark) => mark.word === word) === at),
-    ),
-  );
+  /** @type {import("./model.js").Stroke[]} */
+  const marks = [];
+  for (const lane of lanes) {
+    let seen = 0;
+    for (const mark of lane.marks) {
+      const bit = 1 << mark.rank;
+      if (mark.rank === OTHER || seen & bit || mark.time < range.since || mark.time > range.until) continue;
+      marks.push(mark);
+      if (lane.kind === "machine") seen |= bit;
+    }
+  }
   return { rows, height, lanes, machines, marks, total: everyone.length };
 }
 

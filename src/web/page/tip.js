@@ -1,7 +1,7 @@
 // What stood, and what was decided, under the pointer.
 
 import { figure, fill, glyph, make, part, prose, swatch } from "./dom.js";
-import { CONDITIONS, rankOf, SIGNS, standingAt, within } from "./model.js";
+import { CONDITIONS, SIGNS, standingAt, within } from "./model.js";
 import { graverFirst } from "./paint.js";
 
 /** @typedef {import("./model.js").Stroke} Stroke */
@@ -21,10 +21,12 @@ export const conditionTally = (counts) =>
 
 /** @param {Stroke[]} marks */
 export function markTally(marks) {
-  const byAction = Map.groupBy(marks.toSorted(graverFirst), ({ word, withheld }) => actionText(word, withheld));
-  return [...byAction].map(([action, alike]) =>
-    make("li.keyed", [glyph(SIGNS[rankOf(alike[0].word)]), action, make("b", [figure(alike.length)])]),
-  );
+  const byAction = Map.groupBy(marks, ({ word, withheld }) => actionText(word, withheld));
+  return [...byAction]
+    .sort(([, a], [, b]) => graverFirst(a[0], b[0]))
+    .map(([action, alike]) =>
+      make("li.keyed", [glyph(SIGNS[alike[0].rank]), action, make("b", [figure(alike.length)])]),
+    );
 }
 
 /**
@@ -57,9 +59,9 @@ export function showTip(pointer, { zone, shown, starts, known }, scale, x, row) 
   const marks = within(row?.lane.marks ?? [], near);
   const gravest = new Set(marks.toSorted(graverFirst).slice(0, MARKS_SHOWN));
   /** @param {Stroke} mark */
-  const line = ({ word, withheld, time, text }) =>
+  const line = ({ word, rank, withheld, time, text }) =>
     make("div", [
-      make("p.keyed", [glyph(SIGNS[rankOf(word)]), make("b", [actionText(word, withheld)]), zone.clock(time)]),
+      make("p.keyed", [glyph(SIGNS[rank]), make("b", [actionText(word, withheld)]), zone.clock(time)]),
       make("p", prose(text)),
     ]);
   const tip = part("tip");
