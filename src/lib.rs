@@ -22,6 +22,7 @@ pub mod rules;
 pub mod settings;
 pub mod sim;
 pub mod text;
+pub mod web;
 
 /// Reading records and JSON is mostly allocation.
 #[global_allocator]

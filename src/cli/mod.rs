@@ -7,8 +7,10 @@ mod logging;
 mod manifests;
 mod probes;
 mod query;
+mod report;
 mod run;
 mod sandbox;
+mod serve;
 mod takeover;
 mod termination_handler;
 mod validate;
@@ -56,6 +58,10 @@ enum Command {
     Run(run::Args),
     #[command(flatten)]
     Query(query::Command),
+    /// Show the fleet and its timeline in a browser, read-only and on loopback
+    Serve(serve::Args),
+    /// Write a stretch of time, by default the last day on the record, as one HTML file
+    Report(report::Args),
     #[command(flatten)]
     Controls(controls::Command),
     #[command(flatten)]
@@ -97,6 +103,8 @@ fn dispatch(Cli { command, flags }: Cli) -> Result<()> {
     match command {
         Command::Run(args) => run::run(args, settings),
         Command::Query(command) => command.run(&settings),
+        Command::Serve(args) => serve::run(args, &settings),
+        Command::Report(args) => report::run(args, &settings),
         Command::Controls(command) => command.run(&settings),
         Command::Takeover(command) => command.run(&settings),
         Command::TerminationHandler(args) => termination_handler::run(args, &settings),

@@ -3,7 +3,9 @@
 pub mod audit;
 pub mod moment;
 pub mod name;
+pub mod overview;
 pub mod replay;
 pub mod status;
+pub mod timeline;
 pub mod what_if;
 pub mod why;

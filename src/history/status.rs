@@ -47,12 +47,16 @@ pub struct MachineRow {
 
 /// The fleet at `time`, or at the end of the record. `journals` are successive daemons'.
 pub fn fleet_at(journals: &mut [History], time: Option<WallTime>) -> Result<Fleet> {
+    Ok(fleet(&state_at(journals, time)?))
+}
+
+pub fn state_at(journals: &mut [History], time: Option<WallTime>) -> Result<State> {
     let mut begins = None;
     for history in journals.iter_mut().rev() {
         let seq = time.map_or(Ok(Seq::LAST), |time| history.seq_at(time))?;
         let (link, state) = history.state_at(seq)?;
         if time.is_none_or(|time| link.seq > Seq(0) && state.stamp.time <= time) {
-            return Ok(fleet(&state));
+            return Ok(state);
         }
         begins = history.first_time()?;
     }

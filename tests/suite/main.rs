@@ -5,6 +5,7 @@ mod history;
 mod install;
 mod manifests;
 mod monitoring;
+mod page;
 mod real;
 mod simulated;
 mod support;

@@ -13,7 +13,11 @@ use std::io::{BufWriter, Write};
 
 use anyhow::Result;
 
-pub use self::why::print_story;
+pub use self::{
+    print::{counted, local},
+    source::{Source, Times},
+    why::print_story,
+};
 use crate::settings::Settings;
 
 #[derive(clap::Subcommand)]

@@ -49,6 +49,11 @@ impl Source {
         if !folder.has_journal() && folder.demo().has_journal() { folder.demo() } else { folder }
     }
 
+    /// Where more may yet be written to what is read.
+    pub fn followed(&self, settings: &Settings) -> Option<Folder> {
+        self.from.is_none().then(|| Self::folder(settings))
+    }
+
     /// Only an archive can hold several journals, or have gaps. Of an archive, only the days of `period` are read.
     pub fn open(&self, settings: &Settings, period: Period) -> Result<Fetched> {
         let one = |history| Fetched { journals: vec![history], gaps: Vec::new() };

@@ -11,7 +11,8 @@ fn the_demo_can_be_run_again_and_its_last_commands_work_when_pasted() {
     let commands: Vec<_> =
         printed.lines().filter(|line| line.contains("--data-dir")).map(|l| shlex::split(l).unwrap()).collect();
     assert!(commands.len() >= 3);
-    for words in commands {
+    // `serve` does not end by itself, so the page's tests run that one.
+    for words in commands.iter().filter(|words| words[1] != "serve") {
         assert!(!Home::new().run(&words[1..].iter().map(String::as_str).collect::<Vec<_>>()).is_empty());
     }
 }
