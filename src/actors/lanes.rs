@@ -25,10 +25,11 @@ pub enum Lane {
 }
 
 impl Lane {
-    /// None for the writes that every launch or repair waits on. There is only ever one of each.
+    /// None for the writes that every launch or repair waits on. There is only ever one of each. Searches for
+    /// Nodes share one call.
     pub fn of(verb: Verb) -> Option<Self> {
         Some(match verb {
-            Verb::Ledger | Verb::Book => return None,
+            Verb::Ledger | Verb::Book | Verb::FindNode => return None,
             Verb::Cordon | Verb::ListPods | Verb::Evict | Verb::Review => Self::Drain,
             Verb::Create | Verb::Remove | Verb::SetStatus | Verb::CheckStatus => Self::Create,
             Verb::Annotate => Self::Annotation,

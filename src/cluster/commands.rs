@@ -37,6 +37,7 @@ pub struct Commands {
     /// Templates are copied whole, unknown fields and all, so they come from the cluster and not from the journal.
     sets: Mutex<BTreeMap<String, Rc<Raw>>>,
     attachments: super::volumes::Attachments,
+    nodes: super::nodes::Search,
 }
 
 /// One incarnation of a watched object.
@@ -51,7 +52,7 @@ type Done = Result<(), Failure>;
 
 impl Commands {
     pub fn new(kube: Kube) -> Self {
-        Self { kube, sets: Mutex::default(), attachments: Default::default() }
+        Self { kube, sets: Mutex::default(), attachments: Default::default(), nodes: Default::default() }
     }
 
     pub async fn carry_out(&self, order: &Order, seen: &mut Vec<Input>) -> Result<Outcome, Failure> {
@@ -117,6 +118,10 @@ impl Commands {
                 return Ok(Outcome::Evicted { refused: drain::evict(kube, pods, *grace_seconds).await? });
             }
             Action::ListVolumes => return self.attachments.leaving(kube, node().name).await.map(Outcome::Volumes),
+            Action::FindNode => {
+                let instance = subject.instance.as_ref().expect("a Node is looked for by its instance");
+                seen.extend(self.nodes.find(kube, instance).await?)
+            }
             Action::DeleteNode => node().delete(seen).await?,
             _ => Box::pin(super::autoscaling::commands::carry_out(kube, order, seen)).await?,
         }

@@ -7,6 +7,7 @@ mod client;
 mod commands;
 mod drain;
 mod ledger;
+mod nodes;
 mod raw;
 mod repair;
 mod settings;

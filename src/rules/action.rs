@@ -139,6 +139,8 @@ pub enum Action {
     AllocateHost(Box<HostClaim>),
     ReleaseHost(Box<HostRelease>),
     Fail,
+    /// Read afresh whether the instance has a Node.
+    FindNode,
     Cordon,
     ListPods,
     Evict {
@@ -216,7 +218,7 @@ impl Verb {
     /// Left out of `audit` and `why` unless asked for.
     pub fn is_routine(self) -> bool {
         self.is_upkeep()
-            || matches!(self, Self::ListVolumes | Self::NoteHost)
+            || matches!(self, Self::FindNode | Self::ListVolumes | Self::NoteHost)
             || matches!(
                 self,
                 Self::Review

@@ -57,6 +57,6 @@ impl Verb {
     /// Lists the reads, so that a new command is withheld until someone decides otherwise.
     /// `Resolve` is not among them, because it reads the user data's Secret.
     pub fn is_withheld_by_observer(self) -> bool {
-        self.executor().is_some() && !matches!(self, Self::Review | Self::ListPods)
+        self.executor().is_some() && !matches!(self, Self::Review | Self::FindNode | Self::ListPods)
     }
 }

@@ -7,6 +7,7 @@ mod instance_types;
 mod kubelets;
 mod replica;
 mod scenes;
+mod term;
 mod user;
 mod world;
 

@@ -90,8 +90,10 @@ async fn partition(world: &mut World) -> String {
     world.pass(30 * 60).await;
     world.kubelets.cut_off.set(false);
     for machine in machines.chunks(1) {
-        world.set_ready(machine, "True").await;
-        world.pass(20).await;
+        if world.machine(&machine[0].name).await.is_some() {
+            world.set_ready(machine, "True").await;
+            world.pass(20).await;
+        }
     }
     machines[9].name.to_string()
 }

@@ -8,13 +8,14 @@ use tokio::{
     time::Instant,
 };
 
-use super::{Kubelets, SimCloud, SimCluster, Timing, User, play_kubelets};
+use super::{Kubelets, SimCloud, SimCluster, Timing, User, play_kubelets, term::Wiring};
 use crate::{
-    actors::{Clock, Executors, Turns, Vitals},
+    actors::{Clock, Vitals},
     api::{ids::Digest, time::WallTime},
     journal::{Folder, Journal},
-    metrics::{Counted, Metrics},
-    rules::{event::Start, seen::MachineSeen},
+    leadership::Term,
+    metrics::Metrics,
+    rules::seen::MachineSeen,
     settings::Settings,
 };
 
@@ -81,26 +82,11 @@ impl World {
     pub async fn start(&mut self) {
         assert!(self.daemon.is_none(), "the daemon is running already");
         self.starts += 1;
-        let (settings, cloud, clock) = (
-            self.settings.clone(),
-            Counted(self.ec2.clone(), self.metrics.clone()),
-            Clock::Simulated { from: self.clock.now(), at: Instant::now(), skewed: true },
-        );
-        let mut kube = self.cluster.connect(&settings.namespace, Some("daemon"));
-        let mut start = Start::new(&settings.namespace, settings.rules, Digest::of(&self.starts));
-        (kube.observing, start.observing) = (self.observing, self.observing);
-        let journal = Journal::open_simulated(&self.folder).expect("the journal opens");
-        let ((stop, stopped), (report, vitals)) = (oneshot::channel(), watch::channel(Vitals::default()));
-        let metrics = self.metrics.clone();
-        let daemon = async move {
-            let connect = async |inbox| Ok(Executors::start(kube, Rc::new(cloud), settings.ec2, inbox));
-            Turns::start(journal, start, clock, &metrics, connect)
-                .await?
-                .run(async { drop(stopped.await) }, &report)
-                .await
-        };
-        // All of the daemon's tasks belong to a set of their own, so that they end together as a process's do.
-        let task = tokio::task::spawn_local(async { LocalSet::new().run_until(daemon).await });
+        let (wiring, seed) = (Wiring::new(self, "daemon"), Digest::of(&self.starts));
+        let opened = Journal::open_simulated(&self.folder).expect("the journal opens");
+        let ((stop, stopped), vitals) = (oneshot::channel(), wiring.vitals.subscribe());
+        let term = Term { over: Box::pin(async { drop(stopped.await) }), fence: None };
+        let task = tokio::task::spawn_local(async move { wiring.act(opened, seed, term).await });
         self.daemon = Some(Daemon { task, stop, vitals });
     }
 

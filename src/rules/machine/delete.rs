@@ -1,5 +1,7 @@
 //! A Machine with a deletionTimestamp: drain, terminate, wait for `terminated`, delete the Node, release.
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     balancers, drain, host,
     locate::{View, Whereabouts},
@@ -7,8 +9,28 @@ use super::{
 };
 use crate::{
     api::machine::Hook,
-    rules::{action::Action, plan::Plan, reason::Reason, seen::InstanceState},
+    rules::{action::Action, event::Outcome, plan::Plan, reason::Reason, record::Decision, seen::InstanceState},
 };
+
+/// When a consistent read last looked for the Node. The watch may lack one that has joined, which would then go
+/// undrained, or be left behind.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Searched {
+    #[default]
+    Never,
+    WhileAlive,
+    AfterEnd,
+}
+
+impl Searched {
+    pub fn learn(&mut self, decision: &Decision, outcome: &Outcome) {
+        match (&decision.action, outcome, &decision.reason) {
+            (Action::FindNode, Outcome::Done, Reason::Deleting) => *self = Self::WhileAlive,
+            (Action::FindNode, Outcome::Done, _) => *self = Self::AfterEnd,
+            _ => {}
+        }
+    }
+}
 
 pub fn decide(view: &View, plan: &mut Plan) {
     plan.cause = view.machine.deletion;
@@ -42,6 +64,9 @@ pub fn decide(view: &View, plan: &mut Plan) {
             InstanceState::Terminated => Reason::InstanceIs(instance.state),
             InstanceState::ShuttingDown => return plan.wait(Reason::InstanceIs(instance.state)),
             _ if !balancers::deregister(view, plan) => return,
+            _ if cleared == Reason::DeletedWithoutNode && view.own.searched == Searched::Never => {
+                return plan.send(Action::FindNode, Reason::Deleting);
+            }
             _ => return plan.send(Action::Terminate { at: place.clone() }, cleared),
         },
         Whereabouts::Vanished(for_long) => Reason::InstanceVanished(*for_long),
@@ -50,8 +75,10 @@ pub fn decide(view: &View, plan: &mut Plan) {
     if !(balancers::deregister(view, plan) && host::release(view, gone.clone(), plan)) {
         return;
     }
+    let unlinked = view.seen.status.node.is_none() && plan.subject.instance.is_some();
     match view.node {
         Some(node) if !node.deleted => plan.send(Action::DeleteNode, gone),
+        None if unlinked && view.own.searched != Searched::AfterEnd => plan.send(Action::FindNode, gone),
         _ => plan.send(Action::Release, gone),
     }
 }

@@ -31,6 +31,7 @@ pub struct Lifecycle {
     balancing: balancers::Balancing,
     hosting: Box<host::Hosting>,
     detaching: volumes::Detaching,
+    searched: delete::Searched,
 }
 
 impl Lifecycle {
@@ -84,11 +85,12 @@ impl Lifecycle {
         self.hosting.learn(&decision.action, &decision.reason, outcome, now);
         self.detaching.learn(&decision.action, outcome, now);
         self.drain.learn(&decision.action, outcome);
+        self.searched.learn(decision, outcome);
     }
 
     /// The cluster may have moved on under another controller, so the drain looks again.
     pub fn restarted(&mut self) {
         self.drain = Drain::default();
-        (self.balancing, self.hosting) = Default::default();
+        (self.balancing, self.hosting, self.searched) = Default::default();
     }
 }

@@ -48,11 +48,10 @@ fn journals(disks: &Path) -> impl Iterator<Item = History> {
 }
 
 /// Returns the head of each journal's chain.
-fn play(seed: u64) -> Vec<String> {
-    let temporary = tempfile::tempdir().unwrap();
-    let terminated = wreak(seed, temporary.path());
+fn play(seed: u64, disks: &Path) -> Vec<String> {
+    let terminated = wreak(seed, disks);
     let (mut heads, mut recorded) = (Vec::new(), Vec::new());
-    for mut history in journals(temporary.path()) {
+    for mut history in journals(disks) {
         heads.push(replay(&mut history).unwrap().head.hash.to_string());
         compare_counts(&mut history, 2);
         let told = Told(records(&mut history));
@@ -69,15 +68,22 @@ fn the_promises_hold() {
     let (first, end) = seeds.split_once("..").expect("SEEDS is a range such as 0..100");
     let seeds = first.parse().unwrap()..end.parse().unwrap();
     assert!(!seeds.is_empty(), "SEEDS is an empty range");
-    let failed = seeds.into_iter().find(|&seed| catch_unwind(AssertUnwindSafe(|| play(seed))).is_err());
-    if let Some(seed) = failed {
-        panic!("seed {seed} failed; repeat it with SEEDS={seed}..{} tests/run the_promises_hold", seed + 1);
+    for seed in seeds {
+        let disks = tempfile::tempdir().unwrap();
+        if catch_unwind(AssertUnwindSafe(|| play(seed, disks.path()))).is_err() {
+            let (next, kept) = (seed + 1, disks.keep());
+            panic!(
+                "seed {seed} failed; repeat it with SEEDS={seed}..{next} tests/run the_promises_hold; its journals are in {}",
+                kept.display()
+            );
+        }
     }
 }
 
 #[test]
 fn a_seed_plays_the_same_each_time() {
-    assert_eq!(play(1_000_000), play(1_000_000));
+    let [first, second] = [(); 2].map(|()| play(1_000_000, tempfile::tempdir().unwrap().path()));
+    assert_eq!(first, second);
 }
 
 #[test]

@@ -34,6 +34,41 @@ fn the_finalizer_stays_until_the_instance_is_terminated() {
 }
 
 #[test]
+fn a_node_that_the_watch_has_yet_to_show_is_drained_and_deleted() {
+    story(async |world| {
+        world.pass(5).await;
+        world.cluster.server().watch_lag.insert("nodes", Duration::from_secs(3600));
+        world.machine_set("workers", 3, json!({}), json!({})).await;
+        world.pass(60).await;
+        let nodes = async || world.kube.list(&Resource::NODES, &[], |node| Some(node.name().to_owned())).await.unwrap();
+        world.budget("db", 0).await;
+        world.pod("db-0", nodes().await.remove(0), json!({"metadata": {"labels": {"app": "db"}}})).await;
+        world.scale("workers", 0).await;
+        world.pass(120).await;
+        assert_eq!((world.ec2.model().live().len(), nodes().await.len()), (1, 1));
+        world.budget("db", 1).await;
+        world.pass(120).await;
+        assert_eq!((world.ec2.model().live().len(), nodes().await.len()), (0, 0));
+    });
+}
+
+#[test]
+fn a_node_that_the_watch_never_showed_goes_with_its_terminated_instance() {
+    story(async |world| {
+        world.pass(5).await;
+        world.cluster.server().watch_lag.insert("nodes", Duration::from_secs(3600));
+        world.machine_set("workers", 1, json!({}), json!({})).await;
+        world.pass(60).await;
+        let machine = world.machines("workers").await.remove(0);
+        world.ec2.shift(&instance(&machine), InstanceState::Terminated, None);
+        world.pass(60).await;
+        world.scale("workers", 0).await;
+        until_gone(world, &machine, 60).await;
+        assert!(world.kube.list(&Resource::NODES, &[], Some).await.unwrap().is_empty());
+    });
+}
+
+#[test]
 fn a_spec_broken_after_launch_neither_harms_nor_leaks_the_instance() {
     story(async |world| {
         let machine = world.fleet("workers", 1).await.remove(0);
