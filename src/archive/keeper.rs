@@ -9,6 +9,7 @@ use tokio::{sync::oneshot, time::Instant};
 
 use super::{ArchiveSettings, Uploader};
 use crate::{
+    actors::Clock,
     journal::{Link, Retention, Store, Trimmed},
     rules::record::Seq,
     text::plain,
@@ -94,7 +95,7 @@ impl Chores {
             }
             self.failing = result.is_err();
         }
-        let Trimmed { dropped, held } = self.retention.trim(&self.store, jiff::Timestamp::now().into(), archived)?;
+        let Trimmed { dropped, held } = self.retention.trim(&self.store, Clock::System.now(), archived)?;
         if dropped > 0 {
             tracing::info!("retention dropped {dropped} records, up to {}", self.store.start()?.seq);
         }

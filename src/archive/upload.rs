@@ -98,7 +98,7 @@ impl Uploader {
             None => {
                 let place = Place::parse(&self.settings.to)?;
                 if let Place::Folder(folder) = &place {
-                    std::fs::create_dir_all(folder)?;
+                    crate::journal::private::claim(folder)?;
                 }
                 place.open().await?
             }

@@ -22,7 +22,6 @@ use clap::{CommandFactory, Parser, Subcommand};
 use serde::Serialize;
 
 use self::logging::start_logging;
-pub use crate::install::crds;
 use crate::{settings::Settings, text::plain};
 
 /// Runs a Kubernetes cluster's EC2 machines, with every decision on the record.

@@ -1,16 +1,17 @@
 //! `machinist report`
 
 use std::{
-    fs::File,
+    fs::{File, Permissions},
     io::{Read, Write},
-    os::unix::fs::OpenOptionsExt,
+    os::unix::fs::{OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
 
-use super::query::{Source, Times, counted, local};
+use super::query::{Source, Times, local};
 use crate::{
+    rules::reason::counted,
     settings::Settings,
     web::{self, DOCTYPE, Journals, Report},
 };
@@ -36,8 +37,7 @@ pub fn run(Args { file, times, source }: Args, settings: &Settings) -> Result<()
     if is_piped {
         std::io::stdout().write_all(html.as_bytes())?;
     } else {
-        let opened = File::options().write(true).create(true).truncate(true).mode(0o600).open(&file);
-        opened.and_then(|mut file| file.write_all(html.as_bytes())).with_context(|| format!("cannot write {name}"))?;
+        write_private(&file, &html).with_context(|| format!("cannot write {name}"))?;
         eprintln!(
             "Wrote {name}: {}, from {} to {}.",
             counted(machines, "machine", "machines"),
@@ -49,6 +49,14 @@ pub fn run(Args { file, times, source }: Args, settings: &Settings) -> Result<()
         eprintln!("It has every decision, and the `why` of the {explained} machines that most happened to.");
     }
     Ok(())
+}
+
+fn write_private(path: &Path, html: &str) -> std::io::Result<()> {
+    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+    if file.metadata()?.is_file() {
+        file.set_permissions(Permissions::from_mode(0o600))?;
+    }
+    file.write_all(html.as_bytes())
 }
 
 /// `report FILE` is easily typed for `report --from FILE`.

@@ -133,6 +133,7 @@ impl Daemon {
     async fn open(&self, folder: &Folder) -> Result<Opened> {
         let (mut journal, state) = Journal::open(folder).await?;
         journal.serve()?;
+        journal.seal_for(&self.settings.retention);
         let (Settings { retention, archive, .. }, metrics) = (self.settings.clone(), self.metrics.clone());
         let keeper = Keeper::start(journal.store(), retention, archive, move |as_of| metrics.archived(as_of))?;
         let role = if self.observing { "observing" } else { "managing" };

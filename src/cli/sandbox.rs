@@ -30,7 +30,7 @@ pub fn run(args: Args, settings: &Settings) -> Result<()> {
         let stop = super::stop_signal()?;
         let kube = Kube::connect(&settings.namespace).await?.acting_as("machinist-sandbox");
         refuse_real_machines(&kube).await?;
-        User::new(kube.clone()).install(&super::crds()).await.context("cannot prepare the cluster")?;
+        User::new(kube.clone()).install(&crate::install::crds()).await.context("cannot prepare the cluster")?;
 
         let step: Duration = args.step.duration();
         let cloud = SimCloud::new(

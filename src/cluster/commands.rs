@@ -5,30 +5,31 @@
 
 use std::{collections::BTreeMap, rc::Rc};
 
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::Mutex;
 
 use super::{
-    Kube, Raw, drain, ledger, repair,
-    sight::{self, CHECKS, CONTROLS, MACHINES, NODES, SETS, Watched},
+    Kube, Raw, book, drain, ledger,
+    patches::{adopt, machine_patch, owner_reference, status_patch, with_finalizer},
+    remediation,
+    sight::{self, CHECKS, CONTROLS, MACHINES, NODES, SETS},
+    target::{Done, Target},
 };
 use crate::{
     actors::{Input, Order},
     api::{
         condition::stamped,
         health_check::MachineHealthCheckStatus,
-        ids::Uid,
         keys::{self, API_VERSION, FINALIZER},
         machine_set::MachineSetStatus,
-        time::WallTime,
     },
     rules::{
-        action::{Action, MachinePatch},
+        action::Action,
         event::{Event, Outcome},
         failure::{Class, Failure},
         health::Remedy,
         record::ActorId,
-        seen::{NodeTrim, Status},
+        seen::NodeTrim,
     },
 };
 
@@ -39,16 +40,6 @@ pub struct Commands {
     attachments: super::volumes::Attachments,
     nodes: super::nodes::Search,
 }
-
-/// One incarnation of a watched object.
-pub(super) struct Target<'a> {
-    pub kube: &'a Kube,
-    watched: &'static Watched,
-    pub name: &'a str,
-    pub uid: &'a Uid,
-}
-
-type Done = Result<(), Failure>;
 
 impl Commands {
     pub fn new(kube: Kube) -> Self {
@@ -82,7 +73,7 @@ impl Commands {
                 swapped(ledger::write(kube, version.as_deref(), open, close).await, ledger::read(kube), seen).await?
             }
             Action::Book { version, book } => {
-                swapped(repair::write_book(kube, version.as_deref(), book).await, repair::read_book(kube), seen).await?
+                swapped(book::write(kube, version.as_deref(), book).await, book::read(kube), seen).await?
             }
             Action::CheckStatus(status) => {
                 let ActorId::Check(name) = &order.decision.actor else {
@@ -97,12 +88,12 @@ impl Commands {
                     .await?;
             }
             Action::Remediate { check, remedy: Remedy::Template(template) } => {
-                repair::request_remediation(kube, template, machine().name, machine().uid).await?;
+                remediation::request(kube, template, machine().name, machine().uid).await?;
                 machine().annotate(keys::REMEDIATED_FOR, Some(check.as_str()), seen).await?;
             }
             Action::Remediate { .. } => machine().annotate(keys::BARE_METAL_REMEDIATION, Some(""), seen).await?,
             Action::EndRemediation(template) => {
-                repair::withdraw_remediation(kube, template, machine().name).await?;
+                remediation::withdraw(kube, template, machine().name).await?;
                 machine().annotate(keys::REMEDIATED_FOR, None, seen).await?;
             }
             Action::AddFinalizer => machine().edit(seen, |raw| with_finalizer(raw, true)).await?,
@@ -164,66 +155,6 @@ impl Commands {
     }
 }
 
-impl<'a> Target<'a> {
-    pub fn new(kube: &'a Kube, watched: &'static Watched, name: Option<&'a str>, uid: &'a Option<Uid>) -> Self {
-        let (name, uid) = name.zip(uid.as_ref()).expect("a command's subject is in the facts that it was decided on");
-        Self { kube, watched, name, uid }
-    }
-
-    /// Reports what a call returned, and passes it on if it is still this object.
-    fn report(&self, raw: Option<Raw>, seen: &mut Vec<Input>) -> Option<Raw> {
-        let lives = |raw: &Raw| {
-            let held = raw.metadata.finalizers.as_ref().is_some_and(|finalizers| !finalizers.is_empty());
-            raw.uid() == *self.uid && (raw.metadata.deletion_timestamp.is_none() || held)
-        };
-        let raw = raw.filter(lives);
-        seen.push(match &raw {
-            Some(raw) => Input::Sighted(self.watched.sighting(raw)),
-            None => self.watched.deleted(self.name, self.uid.clone()),
-        });
-        raw
-    }
-
-    pub async fn get(&self, seen: &mut Vec<Input>) -> Result<Option<Raw>, Failure> {
-        Ok(self.report(self.kube.get(&self.watched.resource, self.name).await?, seen))
-    }
-
-    async fn patch(&self, subresource: &[&str], mut patch: Value, seen: &mut Vec<Input>) -> Done {
-        patch["metadata"]["uid"] = json!(self.uid);
-        self.report(
-            self.kube.patch(&self.watched.resource, &[&[self.name], subresource].concat(), &patch).await?,
-            seen,
-        );
-        Ok(())
-    }
-
-    async fn annotate(&self, key: &str, value: Option<&str>, seen: &mut Vec<Input>) -> Done {
-        self.patch(&[], json!({"metadata": {"annotations": {key: value}}}), seen).await
-    }
-
-    /// For a change to a list, which a merge patch replaces whole. `change` returns None if nothing is left to do.
-    pub async fn edit(&self, seen: &mut Vec<Input>, change: impl Fn(&Raw) -> Option<Value>) -> Done {
-        let mut tries = 0;
-        loop {
-            let Some(raw) = self.get(seen).await? else { return Ok(()) };
-            let Some(mut patch) = change(&raw) else { return Ok(()) };
-            patch["metadata"]["resourceVersion"] = json!(raw.metadata.resource_version);
-            match self.patch(&[], patch, seen).await {
-                Err(failure) if failure.code == "Conflict" && tries < 3 => tries += 1,
-                result => return result,
-            }
-        }
-    }
-
-    async fn delete(&self, seen: &mut Vec<Input>) -> Done {
-        let reply =
-            self.kube.delete(&self.watched.resource, self.name, &json!({"preconditions": {"uid": self.uid}})).await?;
-        // An object that went at once comes back as it last was, or as a Status.
-        self.report(reply.filter(|raw| raw.metadata.deletion_timestamp.is_some()), seen);
-        Ok(())
-    }
-}
-
 /// Reports one of our ConfigMaps as it was written, or else as it is: the write may have lost to another.
 async fn swapped(
     written: Result<Input, Failure>,
@@ -275,25 +206,6 @@ async fn review(set: &Target<'_>, selector: &str, seen: &mut Vec<Input>) -> Resu
     Ok(Outcome::Reviewed { matching })
 }
 
-fn owner_reference(set: &Target) -> Value {
-    json!({"apiVersion": API_VERSION, "kind": "MachineSet", "name": set.name, "uid": set.uid,
-           "controller": true, "blockOwnerDeletion": true})
-}
-
-fn adopt(machine: &Raw, set: &Target) -> Option<Value> {
-    let owners = || machine.metadata.owner_references.iter().flatten();
-    let free = machine.metadata.deletion_timestamp.is_none() && owners().all(|owner| owner.controller != Some(true));
-    let others = owners().filter(|owner| owner.uid != set.uid.as_str()).map(|owner| json!(owner));
-    free.then(|| json!({"metadata": {"ownerReferences": others.chain([owner_reference(set)]).collect::<Value>()}}))
-}
-
-fn with_finalizer(machine: &Raw, wanted: bool) -> Option<Value> {
-    let present = machine.metadata.finalizers.clone().unwrap_or_default();
-    let others = present.iter().map(String::as_str).filter(|finalizer| *finalizer != FINALIZER);
-    let finalizers: Vec<_> = others.chain(wanted.then_some(FINALIZER)).collect();
-    (finalizers.len() != present.len()).then(|| json!({"metadata": {"finalizers": finalizers}}))
-}
-
 async fn link(node: &Target<'_>, trim: &NodeTrim, seen: &mut Vec<Input>) -> Done {
     let metadata = json!({"labels": trim.labels, "annotations": trim.annotations});
     if trim.taints.is_empty() {
@@ -306,47 +218,4 @@ async fn link(node: &Target<'_>, trim: &NodeTrim, seen: &mut Vec<Input>) -> Done
         Some(json!({"metadata": metadata, "spec": {"taints": taints}}))
     };
     node.edit(seen, with_taints).await
-}
-
-fn machine_patch(change: &MachinePatch) -> Value {
-    let mut patch = json!({"metadata": {"labels": change.labels, "annotations": change.annotations}});
-    if let Some(id) = &change.provider_id {
-        patch["spec"]["providerID"] = id.to_string().into();
-    }
-    if !change.node_labels.is_empty() {
-        patch["spec"]["metadata"]["labels"] = json!(change.node_labels);
-    }
-    patch
-}
-
-fn status_patch(status: &Status, now: WallTime) -> Value {
-    let mut patch = json!({"status": {
-        "phase": status.phase,
-        "lastUpdated": now.whole_seconds(),
-        "addresses": (!status.addresses.is_empty()).then_some(&status.addresses),
-        "errorReason": status.error_reason,
-        "errorMessage": status.error_message,
-        "conditions": stamped(&status.conditions, now),
-        "providerStatus": {
-            "apiVersion": keys::API_VERSION, "kind": "AWSMachineProviderStatus",
-            "dedicatedHost": status.host.as_ref().map(|id| json!({"id": id})),
-            "conditions": stamped(&status.provider_conditions, now).iter().map(without_nulls).collect::<Value>(),
-        },
-    }});
-    // These are never cleared, so a write decided before we knew them must not name them.
-    if let Some(node) = &status.node {
-        patch["status"]["nodeRef"] = json!({"kind": "Node", "name": node.name, "uid": node.uid});
-    }
-    if let Some(instance) = &status.instance {
-        patch["status"]["providerStatus"]["instanceId"] = json!(instance);
-        patch["status"]["providerStatus"]["instanceState"] = json!(status.instance_state);
-    }
-    patch
-}
-
-/// The API server prunes nulls only where it has a schema, and providerStatus has none.
-pub(super) fn without_nulls(value: &impl serde::Serialize) -> Value {
-    let mut pruned = json!({});
-    json_patch::merge(&mut pruned, &json!(value));
-    pruned
 }

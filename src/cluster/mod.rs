@@ -2,16 +2,20 @@
 
 mod announce;
 pub mod autoscaling;
+mod book;
 mod bystander;
 mod client;
 mod commands;
 mod drain;
 mod ledger;
 mod nodes;
+mod patches;
 mod raw;
+mod remediation;
 mod repair;
 mod settings;
 pub mod sight;
+mod target;
 mod volumes;
 mod watch;
 

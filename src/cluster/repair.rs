@@ -1,4 +1,4 @@
-//! Repair's objects in the cluster: health checks, the operator's controls, the brake's book and remediation requests.
+//! Repair's objects in the cluster: health checks and the operator's controls.
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::{Value, json};
@@ -8,21 +8,13 @@ use super::{
     sight::{read, writer},
 };
 use crate::{
-    actors::Input,
     api::{
         health_check::{MachineHealthCheckSpec, MaxUnhealthy},
-        ids::Uid,
-        keys::{self, API_VERSION, BOOK},
+        keys,
         time::{Span, WallTime},
     },
     leadership::Takeover,
-    rules::{
-        brake::Book,
-        event::Event,
-        failure::{Class, Failure},
-        health::*,
-        seen::HandsOff,
-    },
+    rules::{failure::Failure, health::*, seen::HandsOff},
 };
 
 pub fn check(raw: &Raw) -> CheckSeen {
@@ -89,54 +81,7 @@ pub fn controls(raw: &Raw) -> ControlsSeen {
 pub async fn set_controls(kube: &Kube, data: Value) -> Result<(), Failure> {
     let change = json!({"metadata": {"name": keys::CONTROLS}, "data": data});
     if kube.patch(&Resource::CONFIG_MAPS, &[keys::CONTROLS], &change).await?.is_none() {
-        kube.create(&Resource::CONFIG_MAPS, &super::commands::without_nulls(&change)).await?;
+        kube.create(&Resource::CONFIG_MAPS, &super::patches::without_nulls(&change)).await?;
     }
     Ok(())
-}
-
-pub async fn read_book(kube: &Kube) -> Result<Input, Failure> {
-    book(kube.get(&Resource::CONFIG_MAPS, BOOK).await?.unwrap_or_default())
-}
-
-pub async fn write_book(kube: &Kube, version: Option<&str>, new: &Book) -> Result<Input, Failure> {
-    book(kube.swap(&Resource::CONFIG_MAPS, BOOK, version, json!({"data": {"book": json!(new).to_string()}})).await?)
-}
-
-fn book(map: Raw) -> Result<Input, Failure> {
-    let unreadable =
-        |error| Failure::new(Class::Refused, "BookUnreadable", format!("ConfigMap {BOOK} cannot be read: {error}"));
-    let book = map.data.get("book").map(|text| serde_json::from_str(text)).transpose().map_err(unreadable)?;
-    Ok(Input::Event(Event::Book { version: map.metadata.resource_version, book: book.unwrap_or_default() }))
-}
-
-fn request_kind(template: &TemplateRef) -> &str {
-    template.kind.strip_suffix("Template").unwrap_or(&template.kind)
-}
-
-/// Makes the object that asks another controller to mend a Machine. It is named after the Machine and goes with it.
-pub async fn request_remediation(kube: &Kube, template: &TemplateRef, machine: &str, uid: &Uid) -> Result<(), Failure> {
-    let TemplateRef { api_version, kind, name } = template;
-    let missing =
-        || Failure::new(Class::Refused, "ExternalRemediationTemplateNotFound", format!("there is no {kind} {name}"));
-    let found = kube.get(&kube.discover(api_version, kind).await?, name).await?.ok_or_else(missing)?;
-    let mut request = found.spec["template"].clone();
-    let group = api_version.rsplit_once('/').unwrap_or_default().0;
-    let identity = json!({"apiVersion": api_version, "kind": request_kind(template), "metadata": {
-        "name": machine, "namespace": kube.namespace, "uid": null, "resourceVersion": null, "finalizers": null,
-        "annotations": {
-            "machine.openshift.io/cloned-from-name": name,
-            "machine.openshift.io/cloned-from-groupkind": format!("{kind}.{group}"),
-        },
-        "ownerReferences": [{"apiVersion": API_VERSION, "kind": "Machine", "name": machine, "uid": uid}],
-    }});
-    json_patch::merge(&mut request, &identity);
-    match kube.create(&kube.discover(api_version, request_kind(template)).await?, &request).await {
-        Err(failure) if failure.code != "AlreadyExists" => Err(failure),
-        _ => Ok(()),
-    }
-}
-
-pub async fn withdraw_remediation(kube: &Kube, template: &TemplateRef, machine: &str) -> Result<(), Failure> {
-    let requests = kube.discover(&template.api_version, request_kind(template)).await?;
-    kube.delete(&requests, machine, &json!({})).await.map(drop)
 }

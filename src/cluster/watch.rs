@@ -7,7 +7,7 @@ use kube::runtime::watcher;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    Kube, ledger, repair,
+    Kube, book, ledger,
     sight::{self, Watched},
 };
 use crate::{
@@ -30,7 +30,7 @@ pub fn watch_all(kube: &Kube, inbox: &Inbox) {
     super::bystander::watch(kube, inbox);
     actix::spawn(poll_infrastructure(kube.clone(), inbox.clone()));
     actix::spawn(read_once(Kind::Ledger, ledger::read, kube.clone(), inbox.clone()));
-    actix::spawn(read_once(Kind::Book, repair::read_book, kube.clone(), inbox.clone()));
+    actix::spawn(read_once(Kind::Book, book::read, kube.clone(), inbox.clone()));
 }
 
 async fn watch(watched: &'static Watched, kube: Kube, inbox: Inbox) {

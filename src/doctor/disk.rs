@@ -20,12 +20,12 @@ pub fn check(settings: &Settings, report: Report) {
             return report.fault(Grade::Fail, format_args!("{folder} cannot be written: {error:#}"), remedy);
         }
     };
-    let (has, most) = (format!("{folder} has {free} free"), settings.retention.max_size);
+    let (has, most) = (format!("{folder} has {free} free"), settings.retention.room());
     let remedy = "enlarge the volume, or lower retention.max_size";
     if free < NEARLY_FULL {
         report.fault(Grade::Fail, format_args!("{has}, and the daemon stops when it cannot record"), remedy);
-    } else if free < most {
-        report.fault(Grade::Warn, format_args!("{has}, and each start copies a journal of up to {most}"), remedy);
+    } else if free + ByteSize(folder.bytes()) < most {
+        report.fault(Grade::Warn, format_args!("{has}, and the journal may grow to {most}"), remedy);
     } else {
         report.note(Grade::Ok, has);
     }

@@ -98,22 +98,11 @@ impl Overview {
         });
         let waits = waits.sorted_by_cached_key(|wait| (wait.since, Reverse(wait.count), wait.reason.clone()));
 
-        let mut warnings = Vec::from_iter(fleet.observing.then(|| "machinist is only observing.".to_owned()));
-        warnings.extend(facts.pause(None).map(|hold| format!("The fleet's {hold}.")));
-        warnings.extend(fleet.ec2_trouble.iter().map(|trouble| format!("EC2 cannot be read in {trouble}")));
-        if !facts.is_synced() {
-            warnings.push("The cluster has not been read in full, so nothing is being decided.".into());
-        }
-        if !fleet.unclaimed.is_empty() {
-            let more = if fleet.unclaimed.len() > NAMES_SHOWN { "; `machinist status` lists the rest" } else { "" };
-            let ids = fleet.unclaimed.iter().take(NAMES_SHOWN).join(", ");
-            warnings.push(format!("Left alone, with the cluster's tag and no Machine: {ids}{more}."));
-        }
         Self {
             seq: fleet.seq,
             time: fleet.time,
             namespace: plain(&facts.start.namespace),
-            warnings: warnings.iter().map(plain).collect(),
+            warnings: fleet.warnings(NAMES_SHOWN),
             conditions: fleet.machines.iter().map(condition).counts().into_iter().collect(),
             sets: fleet.sets.len(),
             waits: waits.take(REASONS_SHOWN).collect(),

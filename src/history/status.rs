@@ -1,6 +1,7 @@
 //! The fleet as the record has it, and what each waiting thing waits for.
 
 use anyhow::{Result, bail};
+use itertools::Itertools;
 use serde::Serialize;
 
 use crate::{
@@ -18,12 +19,34 @@ pub struct Fleet {
     pub seq: Seq,
     pub time: WallTime,
     pub observing: bool,
+    /// Why automatic removals have stopped throughout the fleet.
+    pub paused: Option<String>,
+    /// Whether the cluster has been read in full.
+    pub synced: bool,
     /// Each region that cannot be read, and why.
     pub ec2_trouble: Vec<String>,
     /// Instances with the cluster's tag and no Machine.
     pub unclaimed: Vec<InstanceId>,
     pub sets: Vec<SetRow>,
     pub machines: Vec<MachineRow>,
+}
+
+impl Fleet {
+    /// What a reader must know before the tables, a sentence each, naming at most `most` instances.
+    pub fn warnings(&self, most: usize) -> Vec<String> {
+        let mut warnings = Vec::from_iter(self.observing.then(|| "machinist is only observing.".to_owned()));
+        warnings.extend(self.paused.iter().map(|hold| format!("The fleet's {hold}.")));
+        warnings.extend(self.ec2_trouble.iter().map(|trouble| format!("EC2 cannot be read in {trouble}")));
+        if !self.synced {
+            warnings.push("The cluster has not been read in full, so nothing is being decided.".into());
+        }
+        if !self.unclaimed.is_empty() {
+            let more = if self.unclaimed.len() > most { "; `machinist status` lists the rest" } else { "" };
+            let ids = self.unclaimed.iter().take(most).join(", ");
+            warnings.push(format!("Left alone, with the cluster's tag and no Machine: {ids}{more}."));
+        }
+        warnings.iter().map(crate::text::plain).collect()
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -77,7 +100,7 @@ pub fn fleet(state: &State) -> Fleet {
         let (seen, subject) = (&machine.seen, facts.subject(&machine.seen));
         MachineRow {
             name: seen.name.clone(),
-            phase: if seen.deleted.is_some() { Some(Phase::Deleting) } else { seen.status.phase },
+            phase: seen.phase(),
             node: subject.node,
             state: subject.instance.as_ref().and_then(|id| facts.instances.get(id)).map(|instance| instance.state),
             instance: subject.instance,
@@ -90,6 +113,8 @@ pub fn fleet(state: &State) -> Fleet {
         seq: state.seq,
         time: state.stamp.time,
         observing: facts.start.observing,
+        paused: facts.pause(None).map(|hold| hold.to_string()),
+        synced: facts.is_synced(),
         ec2_trouble,
         unclaimed: facts.unclaimed().map(|instance| instance.id.clone()).collect(),
         sets: sets.collect(),

@@ -76,9 +76,9 @@ impl Install {
         ensure!(!archive.is_on() || options.region.is_some(), "an archive needs --region, the region of its bucket");
         ensure!(!options.ephemeral || archive.is_on(), "--ephemeral needs --archive, or history goes with each pod");
         ensure!(
-            options.ephemeral || options.volume_size.0 / 2 >= settings.retention.max_size.0,
-            "--volume-size must be at least twice retention.max_size ({}), since each start copies the journal",
-            settings.retention.max_size
+            options.ephemeral || options.volume_size >= settings.retention.room(),
+            "--volume-size must be at least {}, which retention.max_size needs",
+            settings.retention.room()
         );
         ensure!(
             self.credentials() != Credentials::Node || (!self.on_openshift() && options.role_arn.is_none()),

@@ -119,7 +119,7 @@ fn pod(install: &Install, settings: &str) -> Value {
         "args": ["run", install.managing.is_none().then_some("--observe")],
         "env": env,
         "ports": [{"name": "metrics", "containerPort": METRICS_PORT}, webhook_port],
-        // Ten minutes, since a start checks a copy of the whole journal.
+        // Ten minutes, since a start reads its saved state from a volume that may be slow.
         "startupProbe": probe("/healthz", 120),
         "livenessProbe": probe("/healthz", 12),
         "readinessProbe": probe("/readyz", 3),

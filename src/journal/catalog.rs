@@ -17,7 +17,7 @@ pub struct Catalog {
     pub states: BTreeMap<Seq, u64>,
     /// The newest, which is in sled.
     pub live_state: Option<(Seq, u64)>,
-    /// In order, with no gaps. A closed file has one, and the open file has one for each batch so far.
+    /// In order, with no gaps. A closed file has one as a rule, and the open file has one for each batch so far.
     pub volumes: Vec<Volume>,
 }
 

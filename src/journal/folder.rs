@@ -4,6 +4,7 @@ use std::{
     fs::{self, File, TryLockError},
     io::ErrorKind,
     num::NonZero,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -57,6 +58,11 @@ impl Folder {
     /// Present in a folder that the demo made.
     pub fn demo_marker(&self) -> PathBuf {
         self.0.join("DEMO")
+    }
+
+    /// The disk that it takes.
+    pub fn bytes(&self) -> u64 {
+        disk_usage(&self.0)
     }
 
     pub fn create(&self) -> Result<()> {
@@ -152,12 +158,12 @@ impl Folder {
 
     /// A record that is known to have been committed: as a rule the last.
     pub fn committed(&self) -> Result<Seq> {
-        let committed = match fs::read_to_string(self.witness()) {
-            Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
+        let committed = match fs::read(self.witness()) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
             read => read?,
         };
         // The witness is not synced, so a power cut can leave it empty or behind, though never ahead.
-        Ok(Seq(committed.trim().parse().unwrap_or(0)))
+        Ok(Seq(String::from_utf8_lossy(&committed).trim().parse().unwrap_or(0)))
     }
 
     /// Fails if the journal ends before a record that is known to have been committed.
@@ -191,6 +197,15 @@ pub(super) fn is_disk_full(error: &anyhow::Error) -> bool {
         let io: Option<&std::io::Error> = sled.or(cause.downcast_ref());
         io.is_some_and(|io| matches!(io.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
     })
+}
+
+/// Files come and go meanwhile, so one that cannot be read counts as nothing.
+fn disk_usage(folder: &Path) -> u64 {
+    let size = |entry: fs::DirEntry| {
+        let found = entry.metadata().ok()?;
+        Some(if found.is_dir() { disk_usage(&entry.path()) } else { found.blocks() * 512 })
+    };
+    fs::read_dir(folder).into_iter().flatten().flatten().filter_map(size).sum()
 }
 
 fn copy_tree(from: &Path, to: &Path) -> std::io::Result<()> {

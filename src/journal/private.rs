@@ -11,8 +11,8 @@ const OWNER_ONLY: u32 = 0o700;
 /// Marks a folder that is meant to be shared, such as /tmp.
 const STICKY: u32 = 0o1000;
 
-/// For a data folder, which the user names. One that holds other things, or that we do not own, keeps its mode.
-pub(super) fn claim(folder: &Path) -> io::Result<()> {
+/// For a data or archive folder, which the user names. One that holds other things, or that we do not own, keeps its mode.
+pub fn claim(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(OWNER_ONLY).create(folder)?;
     if fs::read_dir(folder)?.next().is_none() && folder.metadata()?.permissions().mode() & STICKY == 0 {
         // A mounted volume belongs to root. The store within it is closed all the same.

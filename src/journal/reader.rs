@@ -25,6 +25,7 @@ use crate::{
 pub struct History {
     view: Arc<View>,
     is_live: bool,
+    present: Option<Arc<State>>,
     threads: usize,
     progress: Option<Arc<dyn Fn(u64) + Send + Sync>>,
 }
@@ -38,8 +39,8 @@ impl History {
             if let Some(_lock) = folder.lock_shared()? {
                 return folder.inspect(&std::env::temp_dir(), format).map(Self::new);
             }
-            if let Some(view) = socket::ask(folder)? {
-                return Ok(Self { is_live: true, ..Self::new(view) });
+            if let Some((view, is_live)) = socket::ask(folder)? {
+                return Ok(Self { is_live, ..Self::new(view) });
             }
             thread::sleep(Duration::from_millis(100));
         }
@@ -56,7 +57,7 @@ impl History {
     }
 
     pub(super) fn new(view: View) -> Self {
-        Self { view: view.into(), is_live: false, threads: parallel::cores(), progress: None }
+        Self { view: view.into(), is_live: false, present: None, threads: parallel::cores(), progress: None }
     }
 
     /// On one thread, which leaves the other cores and the memory to the fleet.
@@ -64,9 +65,14 @@ impl History {
         Self { is_live: true, threads: 1, ..Self::new(view) }
     }
 
-    /// Whether a running daemon answers, so that the end of this history is the present.
+    /// Whether a daemon is recording it, so that its end is the present.
     pub fn is_live(&self) -> bool {
         self.is_live
+    }
+
+    /// For answers that will be read later, and so must say when they held.
+    pub fn freeze(&mut self) {
+        self.is_live = false;
     }
 
     /// `report` is told how many more records have been read.
@@ -101,7 +107,7 @@ impl History {
 
     /// When the last record was made, even if it has been dropped.
     pub fn last_time(&mut self) -> Result<WallTime> {
-        self.time_of(self.view.head().seq)?.map_or_else(|| Ok(self.latest()?.stamp.time), Ok)
+        self.time_of(self.view.head().seq)?.map_or_else(|| Ok(self.present()?.stamp.time), Ok)
     }
 
     fn time_of(&mut self, seq: Seq) -> Result<Option<WallTime>> {
@@ -209,6 +215,17 @@ impl History {
     /// The state after the last record.
     pub fn latest(&mut self) -> Result<State> {
         Ok(self.state_at(Seq::LAST)?.1)
+    }
+
+    /// As `latest`, but kept, for those who ask again and again.
+    pub fn present(&mut self) -> Result<Arc<State>> {
+        let present = self.present.take().map_or_else(|| self.latest().map(Arc::new), Ok)?;
+        Ok(self.present.insert(present).clone())
+    }
+
+    /// For a reader that has followed the journal to its end.
+    pub fn know_present(&mut self, state: Arc<State>) {
+        self.present = Some(state);
     }
 
     /// The state after record `seq`, or the nearest to it that history has.

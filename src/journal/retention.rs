@@ -35,6 +35,11 @@ pub struct Trimmed {
 }
 
 impl Retention {
+    /// The disk that a data folder needs. Beside what is sealed there is sled, and at a start a copy of it.
+    pub fn room(&self) -> ByteSize {
+        ByteSize(self.max_size.0.saturating_add(ByteSize::mib(100).0))
+    }
+
     pub fn check(&self) -> Result<(), String> {
         match self {
             _ if self.max_age < Span::minutes(1) => Err("retention.max_age must be at least 1m".into()),
@@ -58,8 +63,12 @@ impl Retention {
         Ok(Trimmed { dropped: store.start()?.seq.0 - start.0, held })
     }
 
+    pub(super) fn step(&self) -> std::time::Duration {
+        self.max_age.duration() / STEPS
+    }
+
     fn is_large_step(&self, file: &[Volume], now: WallTime) -> bool {
-        let is_old = |first: &Volume| now.since(first.stretch.earliest) > self.max_age.duration() / STEPS;
+        let is_old = |first: &Volume| now.since(first.stretch.earliest) > self.step();
         file.first().is_some_and(is_old)
             || file.last().is_some_and(|last| last.end > self.max_size.0 / u64::from(STEPS))
     }

@@ -6,7 +6,7 @@ use super::{
     Folder, History, Link, Store,
     block::Block,
     catalog::Snapshot,
-    folder::Damaged,
+    folder::{Damaged, is_disk_full},
     shelf::{Name, Shelf},
     spool::Spool,
     volume,
@@ -42,6 +42,7 @@ impl Salvage {
         let mut saver = Saver { spool: Spool::new(start, state)?, at: start, turn: Vec::new() };
         let damage = saver.save(folder, &files, live).err();
         match damage {
+            Some(cause) if is_disk_full(&cause) => Err(cause),
             Some(cause) if saver.spool.head() == start => Err(hopeless(cause)),
             damage => Ok(Self { history: saver.spool.finish()?, damage }),
         }

@@ -1,6 +1,7 @@
 //! The folder of sealed files. A file is only ever added to, and goes whole.
 
 use std::{
+    collections::BTreeMap,
     fmt,
     fs::{self, File},
     io::ErrorKind,
@@ -11,9 +12,8 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
-use tempfile::TempDir;
 
-use super::{catalog::Catalog, checkpoint::Checkpoint, frame, private};
+use super::{catalog::Catalog, checkpoint::Checkpoint, frame};
 use crate::rules::record::Seq;
 
 /// Each goes by the point in the log where it begins: a file of records, by the record before its first.
@@ -50,7 +50,8 @@ impl Name {
 #[derive(Clone)]
 pub struct Shelf {
     path: PathBuf,
-    scratch: Option<Arc<TempDir>>,
+    /// Files with no name on disk, so that even a killed query leaves nothing behind.
+    scratch: Option<Arc<BTreeMap<Name, File>>>,
 }
 
 impl Shelf {
@@ -59,9 +60,9 @@ impl Shelf {
     }
 
     /// One that is never synced, and goes with its last user.
-    pub fn scratch() -> Result<Self> {
-        let folder = private::scratch().tempdir().context("cannot make a temporary folder")?;
-        Ok(Self { path: folder.path().into(), scratch: Some(folder.into()) })
+    pub fn scratch(names: [Name; 2]) -> Result<Self> {
+        let files: std::io::Result<_> = names.into_iter().map(|name| Ok((name, tempfile::tempfile()?))).collect();
+        Ok(Self { path: std::env::temp_dir(), scratch: Some(Arc::new(files.context("cannot make a temporary file")?)) })
     }
 
     pub fn path(&self) -> &Path {
@@ -69,6 +70,9 @@ impl Shelf {
     }
 
     pub fn open(&self, name: Name) -> Result<File> {
+        if let Some(files) = &self.scratch {
+            return Ok(files.get(&name).with_context(|| format!("there is no {name}"))?.try_clone()?);
+        }
         match File::open(self.path.join(name.to_string())) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 bail!("the sealed file {name} is missing; if retention has just dropped it, ask again")
@@ -93,18 +97,22 @@ impl Shelf {
     /// Returns once the bytes are on disk. Whatever followed `at` was left by a write that never counted.
     pub fn write(&self, name: Name, at: u64, bytes: &[u8]) -> Result<()> {
         let write = || {
-            let file =
-                File::options().create(true).write(true).truncate(false).open(self.path.join(name.to_string()))?;
+            if let Some(files) = &self.scratch {
+                return files[&name].write_all_at(bytes, at);
+            }
+            let path = self.path.join(name.to_string());
+            let file = File::options().create(at == 0).write(true).truncate(false).open(path)?;
+            if file.metadata()?.len() < at {
+                return Err(std::io::Error::other("it has been cut short"));
+            }
             file.set_len(at)?;
             file.write_all_at(bytes, at)?;
-            if self.scratch.is_none() {
-                file.sync_data()?;
-                // A new file's name must last too, and so must the shelf's own.
-                for folder in self.path.ancestors().take(if at == 0 { 2 } else { 0 }) {
-                    File::open(folder)?.sync_all()?;
-                }
+            file.sync_data()?;
+            // A new file's name must last too, and so must the shelf's own.
+            for folder in self.path.ancestors().take(if at == 0 { 2 } else { 0 }) {
+                File::open(folder)?.sync_all()?;
             }
-            std::io::Result::Ok(())
+            Ok(())
         };
         write().with_context(|| format!("cannot write {name} in {}", self.path.display()))
     }
@@ -148,6 +156,9 @@ impl Shelf {
     }
 
     pub fn remove(&self, name: Name) -> Result<()> {
-        fs::remove_file(self.path.join(name.to_string())).with_context(|| format!("cannot remove {name}"))
+        match fs::remove_file(self.path.join(name.to_string())) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            removed => removed.with_context(|| format!("cannot remove {name}")),
+        }
     }
 }

@@ -29,12 +29,12 @@ enum Request {
 #[error("the daemon stopped answering: {0}")]
 pub struct Hangup(String);
 
-/// None if no daemon is listening.
-pub fn ask(folder: &Folder) -> Result<Option<View>> {
+/// The journal, and whether it is being recorded. None if no daemon is listening.
+pub fn ask(folder: &Folder) -> Result<Option<(View, bool)>> {
     let Ok(stream) = UnixStream::connect(folder.socket()) else { return Ok(None) };
     let daemon = Mutex::new(BufReader::new(stream));
-    let snapshot = exchange(&daemon, Request::Snapshot)?;
-    Ok(Some(View::new(folder.shelf(), snapshot, move || exchange(&daemon, Request::LiveState))))
+    let (is_recording, snapshot) = exchange(&daemon, Request::Snapshot)?;
+    Ok(Some((View::new(folder.shelf(), snapshot, move || exchange(&daemon, Request::LiveState)), is_recording)))
 }
 
 fn exchange<T: DeserializeOwned>(daemon: &Mutex<BufReader<UnixStream>>, request: Request) -> Result<T> {
@@ -92,7 +92,7 @@ fn answer(mut stream: BufReader<UnixStream>, store: &RwLock<Option<Store>>) -> R
         let open = store.read().map_err(|_| anyhow!("poisoned"))?;
         let store = open.clone().context("closed")?;
         let bytes = match request {
-            Request::Snapshot => reply(store.snapshot()),
+            Request::Snapshot => reply(store.is_recording().and_then(|recording| Ok((recording, store.snapshot()?)))),
             Request::LiveState => reply(store.live_state()),
         };
         drop((store, open));

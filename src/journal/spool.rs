@@ -22,8 +22,9 @@ pub struct Spool {
 
 impl Spool {
     pub fn new(start: Link, state: State) -> Result<Self> {
-        let (shelf, saved) = (Shelf::scratch()?, Checkpoint::new(start, &state)?);
+        let saved = Checkpoint::new(start, &state)?;
         let (opening, bytes) = opening::bind(state);
+        let shelf = Shelf::scratch([opening.file, Name::Records(start.seq)])?;
         shelf.write(opening.file, 0, &bytes)?;
         let catalog = Catalog { start, opening: Some(opening), live_state: Some((start.seq, 0)), ..Catalog::default() };
         Ok(Self { shelf, catalog, state: saved, batch: Batch::after(start) })
@@ -42,8 +43,9 @@ impl Spool {
     }
 
     fn seal(&mut self) -> Result<()> {
-        let (volume, bytes) = self.batch.bind(Name::Records(self.batch.stretch.before.seq), 0);
-        self.shelf.write(volume.file, 0, &bytes)?;
+        let at = self.catalog.volumes.last().map_or(0, |volume| volume.end);
+        let (volume, bytes) = self.batch.bind(Name::Records(self.catalog.start.seq), at);
+        self.shelf.write(volume.file, at, &bytes)?;
         self.catalog.volumes.push(volume);
         Ok(())
     }

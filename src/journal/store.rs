@@ -32,6 +32,7 @@ struct Shared {
     held: Mutex<Held>,
     live: Live,
     shelf: Shelf,
+    opened_at: Link,
     /// The data folder's lock, so that no one else opens the store until its last user here is done.
     _lock: Option<File>,
 }
@@ -41,7 +42,7 @@ struct Held {
     head: Link,
     /// In the tail.
     turns: u32,
-    /// A commit of the catalog failed, so it is not known which bytes of the shelf count.
+    /// A commit failed, so it is not known what sled holds, or which bytes of the shelf count.
     in_doubt: bool,
 }
 
@@ -53,7 +54,7 @@ impl Store {
             ensure!(turn.stretch.before == held.head, "record {} is missing", held.head.seq.next());
             (held.head, held.turns) = (turn.stretch.last, held.turns + 1);
         }
-        Ok(Self(Arc::new(Shared { held: Mutex::new(held), live, shelf, _lock: lock })))
+        Ok(Self(Arc::new(Shared { opened_at: held.head, held: Mutex::new(held), live, shelf, _lock: lock })))
     }
 
     fn held(&self) -> Result<MutexGuard<'_, Held>> {
@@ -62,6 +63,11 @@ impl Store {
 
     pub fn head(&self) -> Result<Link> {
         Ok(self.held()?.head)
+    }
+
+    /// A standby has its journal open too, but only a term writes to it, beginning with its start.
+    pub(super) fn is_recording(&self) -> Result<bool> {
+        Ok(self.head()? != self.0.opened_at)
     }
 
     /// The last record that retention has dropped.
@@ -107,7 +113,7 @@ impl Store {
 
     pub(super) fn add_turn(&self, turn: &Block) -> Result<()> {
         let mut held = self.held()?;
-        self.0.live.add_turn(held.turns, turn)?;
+        self.0.live.add_turn(held.turns, turn).inspect_err(|_| held.in_doubt = true)?;
         (held.head, held.turns) = (turn.stretch.last, held.turns + 1);
         Ok(())
     }
@@ -150,17 +156,18 @@ impl Store {
 
     fn close_file(&self, catalog: &mut Catalog) -> Result<()> {
         let parts = catalog.open_volumes();
-        let whole = match parts {
-            [] => return Ok(()),
-            [only] => only.clone(),
-            [.., last] => {
-                let (whole, bytes) = Volume::merge(&self.0.shelf, parts)?;
-                self.0.shelf.write(whole.file, last.end, &bytes)?;
-                whole
+        let first = catalog.volumes.len() - parts.len();
+        if let [_, .., last] = parts {
+            match Volume::merge(&self.0.shelf, parts) {
+                Ok((whole, bytes)) => {
+                    self.0.shelf.write(whole.file, last.end, &bytes)?;
+                    catalog.volumes.splice(first.., [whole]);
+                }
+                // One index for the file only makes queries quicker, and is no reason to stop the fleet.
+                Err(error) => tracing::warn!("{error:#}"),
             }
-        };
-        catalog.volumes.truncate(catalog.volumes.len() - parts.len());
-        catalog.volumes.push(whole.closed());
+        }
+        catalog.volumes[first..].iter_mut().for_each(|volume| volume.closed = true);
         Ok(())
     }
 

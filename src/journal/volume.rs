@@ -169,10 +169,6 @@ impl Volume {
         Ok(bind(first.file, last.end, stretch, &[], rows, postings))
     }
 
-    pub fn closed(self) -> Self {
-        Self { closed: true, ..self }
-    }
-
     pub fn rows(&self, file: &File) -> Result<Vec<Row>> {
         self.in_index(|| frame::read(&self.bytes(file, self.rows.clone())?))
     }

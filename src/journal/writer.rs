@@ -5,7 +5,7 @@ use std::{fs::File, os::unix::fs::FileExt, time::Duration};
 use anyhow::{Context, Result};
 
 use super::{
-    Folder, History, Link, Live, Store,
+    Folder, History, Link, Live, Retention, Store,
     block::{Run, Stretch},
     checkpoint::Checkpoint,
     folder::is_disk_full,
@@ -42,6 +42,7 @@ impl Default for Sizes {
 pub struct Journal {
     pub sizes: Sizes,
     pub saved: Seq,
+    longest_file: Duration,
     /// The records in sled's tail, as they will be sealed.
     batch: Batch,
     /// Those and the sealed ones that they will share a file with.
@@ -112,12 +113,17 @@ impl Journal {
         let saved = catalog.saved().next_back().map(|(seq, _)| seq).unwrap_or_default();
         let witness = File::options().create(true).write(true).truncate(false).open(folder.witness())?;
         let (sizes, folder) = (Sizes::default(), folder.clone());
-        Ok(Self { sizes, saved, batch, file, witness, folder, server: None, store })
+        Ok(Self { sizes, saved, longest_file: LONGEST_FILE, batch, file, witness, folder, server: None, store })
     }
 
     /// For retention and the archive, which work beside the turn loop.
     pub fn store(&self) -> Store {
         self.store.clone()
+    }
+
+    /// Seals often enough for `retention`, which does not see what is in sled.
+    pub fn seal_for(&mut self, retention: &Retention) {
+        self.longest_file = LONGEST_FILE.min(retention.step());
     }
 
     /// Lets other processes read the journal for as long as it is open.
@@ -133,7 +139,7 @@ impl Journal {
     /// Takes one turn, or several whole ones. After an error the journal must be opened anew.
     pub fn commit(&mut self, turn: &[Record]) -> Result<()> {
         let Some(first) = turn.first() else { return Ok(()) };
-        if first.stamp.time.since(self.file.earliest) > LONGEST_FILE {
+        if first.stamp.time.since(self.file.earliest) > self.longest_file {
             self.seal(true, None)?;
         }
         if self.batch.stretch.records() + (turn.len() as u64) < self.sizes.batch {

@@ -148,17 +148,7 @@ impl Metrics {
     }
 
     async fn measure(&self, folder: &Folder) -> Option<u64> {
-        let (turn, path) = (self.measuring.clone().lock_owned().await, folder.path().to_owned());
-        tokio::task::spawn_blocking(move || (disk_usage(&path), turn).0).await.ok()
+        let (turn, folder) = (self.measuring.clone().lock_owned().await, folder.clone());
+        tokio::task::spawn_blocking(move || (folder.bytes(), turn).0).await.ok()
     }
-}
-
-/// Files come and go meanwhile, so one that cannot be read counts as nothing.
-fn disk_usage(folder: &std::path::Path) -> u64 {
-    use std::os::unix::fs::MetadataExt;
-    let size = |entry: std::fs::DirEntry| {
-        let found = entry.metadata().ok()?;
-        Some(if found.is_dir() { disk_usage(&entry.path()) } else { found.blocks() * 512 })
-    };
-    std::fs::read_dir(folder).into_iter().flatten().flatten().filter_map(size).sum()
 }

@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::{
-    api::{keys::TERMINATING, time::WallTime},
+    actors::Clock,
+    api::keys::TERMINATING,
     cluster::{Kube, Resource},
     rules::failure::{Class, Failure},
     text::plain,
@@ -73,8 +74,7 @@ async fn set_terminating(kube: &Kube, name: &str, notice: &Value) -> Result<(), 
         return Ok(());
     }
     let [action, time] = ["action", "time"].map(|key| notice[key].as_str().unwrap_or("an unstated time"));
-    let (message, now) =
-        (format!("EC2 will {action} this instance at {time}"), WallTime::from(jiff::Timestamp::now()).whole_seconds());
+    let (message, now) = (format!("EC2 will {action} this instance at {time}"), Clock::System.now().whole_seconds());
     conditions.retain(|condition| condition["type"] != TERMINATING);
     conditions
         .push(json!({"type": TERMINATING, "status": "True", "reason": "TerminationRequested", "message": message,

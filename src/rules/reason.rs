@@ -196,8 +196,8 @@ pub fn suffix(lead: &str, text: &Option<String>) -> String {
     text.as_ref().map(|text| format!("{lead}{text}")).unwrap_or_default()
 }
 
-fn counted(count: u32, one: &str, many: &str) -> String {
-    format!("{count} {}", if count == 1 { one } else { many })
+pub fn counted<N: std::fmt::Display + PartialEq + From<u8>>(count: N, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == N::from(1) { one } else { many })
 }
 
 fn more(others: u32) -> String {

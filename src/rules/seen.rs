@@ -110,6 +110,11 @@ impl MachineSeen {
         self.provider_id.is_some() || self.status.instance.is_some() || !self.status.addresses.is_empty()
     }
 
+    /// The status shows a deletion only some time after it.
+    pub fn phase(&self) -> Option<Phase> {
+        if self.deleted.is_some() { Some(Phase::Deleting) } else { self.status.phase }
+    }
+
     pub fn has_failed(&self) -> bool {
         self.status.phase == Some(Phase::Failed)
     }

@@ -1,6 +1,6 @@
 //! Answers the page's questions, and keeps what it has read so that the next answer costs only the new records.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use serde::Serialize;
@@ -22,6 +22,8 @@ const STEP: u64 = 50_000;
 const READINGS_KEPT: usize = 4;
 /// A reading that begins up to this much too early still serves, so that "the last hour" is not read afresh each time.
 const SLACK: Duration = USUAL_RANGE;
+/// The same for the one that a page holds. Without an end to it, a page left open would gather lanes for ever.
+const HELD_SLACK: Duration = USUAL_RANGE.saturating_mul(7);
 
 pub struct Desk {
     journals: Journals,
@@ -32,7 +34,7 @@ pub struct Desk {
 
 struct Present {
     at: Link,
-    state: State,
+    state: Arc<State>,
     overview: Overview,
     begins: WallTime,
 }
@@ -90,16 +92,17 @@ impl Desk {
             None => {
                 let (at, state) = self.journals.last().state_at(Seq::LAST)?;
                 let begins = self.journals.all[0].first_time()?.unwrap_or(state.stamp.time);
-                Present { at, overview: Overview::of(&state), state, begins }
+                Present { at, overview: Overview::of(&state), state: state.into(), begins }
             }
         };
+        self.journals.last().know_present(present.state.clone());
         Ok(self.journals.ends(self.present.insert(present).state.stamp.time))
     }
 
     fn fold_on(&mut self) -> Result<()> {
         let Some(present) = &mut self.present else { return Ok(()) };
         self.journals.last().scan(present.at, |record, link| {
-            present.state.fold(&record, &mut Woken::new());
+            Arc::make_mut(&mut present.state).fold(&record, &mut Woken::new());
             present.at = link;
             Ok(())
         })?;
@@ -121,9 +124,10 @@ impl Desk {
             let read = reading.timeline.period;
             first(read) <= first(period) && read.until.is_none_or(|end| period.until.is_some_and(|until| until <= end))
         };
-        let is_near = |reading: &Reading| first(period).since(first(reading.timeline.period)) <= SLACK;
-        let held = (self.readings.iter().position(|reading| covers(reading) && Some(reading.id) == has))
-            .or_else(|| self.readings.iter().rposition(|reading| covers(reading) && is_near(reading)));
+        let serves =
+            |reading: &Reading, slack| covers(reading) && first(period).since(first(reading.timeline.period)) <= slack;
+        let held = (self.readings.iter().position(|reading| serves(reading, HELD_SLACK) && Some(reading.id) == has))
+            .or_else(|| self.readings.iter().rposition(|reading| serves(reading, SLACK)));
         let reading = held.map(|at| self.readings.remove(at)).unwrap_or_else(|| {
             let since = period.since.filter(|since| Some(*since) > begins);
             Reading { id: fastrand::u32(..), timeline: Timeline::new(Period { since, ..period }), behind: true }

@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use crate::{
+    actors::Clock,
     api::time::WallTime,
     journal::{Folder, History},
     rules::record::Seq,
@@ -44,7 +45,7 @@ impl Journals {
 
     /// Up to when the state after a `last` record holds: while a daemon runs, no record means no change.
     pub(super) fn ends(&self, last: WallTime) -> WallTime {
-        if self.is_live() { last.max(jiff::Timestamp::now().into()) } else { last }
+        if self.is_live() { last.max(Clock::System.now()) } else { last }
     }
 
     /// Takes in what has been committed meanwhile.

@@ -13,9 +13,9 @@ use crate::{
         overview::Overview,
         status::state_at,
         timeline::{Excerpt, Position, Timeline},
-        why::{Story, why_across},
+        why::{NoStory, Story, why_across},
     },
-    journal::Period,
+    journal::{History, Period},
     text::plain,
 };
 
@@ -40,9 +40,10 @@ struct Contents<'a> {
 
 pub fn report(mut journals: Journals, period: Period) -> Result<Report> {
     let begins = journals.all[0].first_time()?.context("the journal holds no records")?;
-    let state = state_at(&mut journals.all, period.until)?;
-    let last = if period.until.is_some() { journals.last().latest()?.stamp.time } else { state.stamp.time };
-    let ends = journals.ends(last);
+    let present = journals.last().present()?;
+    let then = period.until.map(|until| state_at(&mut journals.all, Some(until))).transpose()?;
+    let (state, ends) = (then.as_ref().unwrap_or(&present), journals.ends(present.stamp.time));
+    journals.all.iter_mut().for_each(History::freeze);
     let until = period.until.unwrap_or(ends).min(ends);
     let since = period.since.unwrap_or(earlier(until, USUAL_RANGE)).max(begins);
     ensure!(since <= until, "that is after this history ends, at {ends}");
@@ -55,14 +56,16 @@ pub fn report(mut journals: Journals, period: Period) -> Result<Report> {
     let names = timeline.sets().map(SetName::as_str).chain(machines[..explained].iter().map(|name| name.as_str()));
     let mut stories = BTreeMap::new();
     for name in names {
-        // Where there is no story, the page says so and lists the lane's own decisions.
-        if let Ok(mut told) = why_across(&mut journals.all, name, period) {
-            told.iter_mut().for_each(make_plain);
-            stories.insert(plain(name), told);
-        }
+        let mut told = match why_across(&mut journals.all, name, period) {
+            // The page then says so, and lists the lane's own decisions.
+            Err(error) if error.is::<NoStory>() => continue,
+            told => told?,
+        };
+        told.iter_mut().for_each(make_plain);
+        stories.insert(plain(name), told);
     }
 
-    let summary = Summary { fleet: &Overview::of(&state), begins: since, ends: until, live: false };
+    let summary = Summary { fleet: &Overview::of(state), begins: since, ends: until, live: false };
     let json = serde_json::to_string(&Contents { summary, excerpt: timeline.after(Position::default()), stories })?;
     Ok(Report { html: Document::holding(&json).html, since, until, machines: machines.len(), explained })
 }

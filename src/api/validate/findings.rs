@@ -24,7 +24,13 @@ impl Finding {
     pub fn refuses(&self) -> bool {
         self.severity != Severity::Warning
     }
+
+    pub fn is_unknown_field(&self) -> bool {
+        self.problem.starts_with(UNKNOWN)
+    }
 }
+
+const UNKNOWN: &str = "is not a known field";
 
 /// No one reads more than this many of each severity about one object.
 const MOST: usize = 50;
@@ -66,7 +72,7 @@ impl Findings {
         let likeness = known.map(|name| (strsim::jaro_winkler(&key, &name.to_lowercase()), name));
         let nearest = likeness.filter(|(score, _)| *score > 0.85).max_by(|a, b| a.0.total_cmp(&b.0));
         let hint = nearest.map(|(_, name)| format!("; did you mean {name}?")).unwrap_or_default();
-        self.warn(path, format!("is not a known field and is ignored{hint}"));
+        self.warn(path, format!("{UNKNOWN} and is ignored{hint}"));
     }
 
     /// Takes in what was found about the part at `path`.

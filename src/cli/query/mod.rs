@@ -14,7 +14,7 @@ use std::io::{BufWriter, Write};
 use anyhow::Result;
 
 pub use self::{
-    print::{counted, local},
+    print::local,
     source::{Source, Times},
     why::print_story,
 };

@@ -92,10 +92,6 @@ pub fn action(verb: Verb, withheld: bool) -> String {
     if withheld { format!("{verb} (withheld)") } else { verb.to_string() }
 }
 
-pub fn counted(count: usize, one: &str, many: &str) -> String {
-    format!("{count} {}", if count == 1 { one } else { many })
-}
-
 pub fn local(time: WallTime) -> String {
     time.timestamp().to_zoned(jiff::tz::TimeZone::system()).strftime("%F %T%.2f").to_string()
 }

@@ -6,16 +6,18 @@ use anyhow::{Result, ensure};
 use itertools::Itertools;
 
 use super::{
-    print::{Output, cell, counted, heading, local, print_json, print_table},
+    print::{Output, cell, heading, local, print_json, print_table},
     source::Source,
 };
 use crate::{
     archive::Fetched,
     history::{
+        changes::{Changes, Setting},
         replay::{Replayed, replay_with},
-        what_if::{Changes, Divergence, Setting, Step, what_if},
+        what_if::{Divergence, Step, what_if},
     },
     journal::{Hash, Link, Period},
+    rules::reason::counted,
     rules::{action::Verb, state::State},
     settings::Settings,
     text::plain,

@@ -9,6 +9,7 @@ use super::{
     source::Source,
 };
 use crate::{
+    actors::Clock,
     history::{moment::Moment, status::fleet_at},
     journal::Period,
     settings::Settings,
@@ -27,22 +28,13 @@ pub struct Args {
 
 pub fn run(args: Args, settings: &Settings, out: &mut dyn Write) -> Result<()> {
     let at = args.at.map(|at| at.last);
-    let period = Period { since: Some(at.unwrap_or_else(|| jiff::Timestamp::now().into())), until: at };
+    let period = Period { since: Some(at.unwrap_or_else(|| Clock::System.now())), until: at };
     let fleet = fleet_at(&mut args.source.open_with_progress(settings, period)?.journals, at)?;
     if args.output == Output::Json {
         return print_json(out, &fleet);
     }
     writeln!(out, "As of record {}, {}", fleet.seq, local(fleet.time))?;
-    if fleet.observing {
-        writeln!(out, "machinist is only observing.")?;
-    }
-    for trouble in &fleet.ec2_trouble {
-        writeln!(out, "EC2 cannot be read in {}", crate::text::plain(trouble))?;
-    }
-    if !fleet.unclaimed.is_empty() {
-        let ids = crate::text::plain(itertools::join(&fleet.unclaimed, ", "));
-        writeln!(out, "These instances have the cluster's tag and no Machine, and are left alone: {ids}")?;
-    }
+    fleet.warnings(usize::MAX).iter().try_for_each(|warning| writeln!(out, "{warning}"))?;
     writeln!(out)?;
     let sets = fleet.sets.iter().map(|set| {
         vec![

@@ -15,8 +15,8 @@ use crate::{
     },
     cluster::{
         Kube, Raw, Resource,
-        commands::Target,
         sight::{self, CONTROLS, MACHINES, NODES, SETS},
+        target::Target,
     },
     rules::{
         action::Action,

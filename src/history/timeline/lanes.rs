@@ -1,16 +1,16 @@
 //! Turns records into strokes. It keeps only what a lane shows, which is far less work than folding the state.
 
-use std::{cmp::Reverse, collections::HashMap};
+use std::{cmp::Reverse, collections::HashMap, time::Duration};
 
 use itertools::Itertools;
 
 use super::sheet::{LaneId, Sheet, Stroke};
 use crate::{
-    api::{ids::*, machine::Phase},
+    api::{ids::*, machine::Phase, time::WallTime},
     history::{audit::Entry, overview::Condition},
     rules::{
         action::Verb,
-        event::{Event, Object},
+        event::{Event, Kind, Object},
         reason::Reason,
         record::{ActorId, Body, Decision, Record},
         seen::{InstanceState, MachineSeen, SetSeen},
@@ -19,6 +19,8 @@ use crate::{
 };
 
 const FLEET: LaneId = LaneId(0);
+/// A wait this long is trouble, as on the page.
+const LONG_WAIT: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 enum Interest {
@@ -42,7 +44,15 @@ struct Lane {
     drawn: Option<Condition>,
     replicas: Option<u32>,
     wait: Option<Box<Reason>>,
+    wait_began: WallTime,
     interest: Interest,
+}
+
+impl Lane {
+    fn interest_at(&self, now: WallTime) -> Interest {
+        let is_stuck = |wait: &Reason| matches!(wait, Reason::Held(_)) || now.since(self.wait_began) >= LONG_WAIT;
+        if self.wait.as_deref().is_some_and(is_stuck) { Interest::Troubled } else { self.interest }
+    }
 }
 
 pub struct Lanes {
@@ -80,14 +90,20 @@ impl Lanes {
         self.sets.keys()
     }
 
-    pub fn machines(&self) -> impl Iterator<Item = &MachineName> {
-        self.all.iter().rev().sorted_by_key(|lane| Reverse(lane.interest)).filter_map(|lane| lane.machine.as_ref())
+    pub fn machines(&self, now: WallTime) -> impl Iterator<Item = &MachineName> {
+        let lanes = self.all.iter().rev().sorted_by_key(|lane| Reverse(lane.interest_at(now)));
+        lanes.filter_map(|lane| lane.machine.as_ref())
     }
 
     /// Draws how things stood before the first record.
     pub fn inherit(&mut self, State { seq, stamp, facts, actors }: &State) {
         (self.sheet.seq, self.sheet.time, self.observing) = (*seq, stamp.time, facts.start.observing);
         facts.sets.values().for_each(|set| self.see_set(&set.seen));
+        if facts.synced.contains(&Kind::Nodes) {
+            // A Node that a Machine names and that is not listed has gone.
+            let named = facts.machines.values().filter_map(|machine| machine.seen.status.node.as_ref());
+            named.for_each(|node| self.see_node(&node.name, false));
+        }
         facts.nodes.values().for_each(|node| self.see_node(&node.seen.name, node.seen.is_ready()));
         facts.instances.values().for_each(|instance| self.see_instance(&instance.id, instance.state));
         facts.machines.values().for_each(|machine| self.see_machine(&machine.seen));
@@ -178,6 +194,7 @@ impl Lanes {
         if lane.wait.as_deref() == reason {
             return;
         }
+        (lane.interest, lane.wait_began) = (lane.interest_at(self.sheet.time), self.sheet.time);
         lane.wait = reason.cloned().map(Box::new);
         let word = match reason {
             Some(Reason::Held(_)) => "held",
@@ -256,8 +273,7 @@ impl Lanes {
         if let Some(address) = seen.internal_ips().next().filter(|ip| lane.address.as_deref() != Some(ip)) {
             self.sheet.draw(id, Stroke::Name, "address", lane.address.insert(address.into()));
         }
-        let phase = if seen.deleted.is_some() { Some(Phase::Deleting) } else { seen.status.phase };
-        (lane.uid, lane.phase) = (Some(seen.uid.clone()), phase.or(Some(Phase::Provisioning)));
+        (lane.uid, lane.phase) = (Some(seen.uid.clone()), seen.phase().or(Some(Phase::Provisioning)));
         if let Some(node) = &lane.node {
             self.nodes.entry(node.clone()).or_default().lane = Some(id);
         }

@@ -97,6 +97,6 @@ impl Timeline {
 
     /// Those in trouble come first, then those removed, then those that changed at all.
     pub fn machines(&self) -> impl Iterator<Item = &MachineName> {
-        self.lanes.machines()
+        self.lanes.machines(self.period.until.unwrap_or(self.reached()))
     }
 }

@@ -1,6 +1,6 @@
 //! Where the journals end, and so how far a story can be trusted.
 
-use std::{collections::BTreeSet, fmt};
+use std::fmt;
 
 use anyhow::Result;
 
@@ -9,7 +9,6 @@ use crate::{api::time::WallTime, journal::History, rules::event::Kind};
 /// Reads a journal's end only if a story needs it.
 pub struct Horizon<'a> {
     journals: &'a mut [History],
-    synced: Vec<Option<BTreeSet<Kind>>>,
 }
 
 /// The time in which an object went unseen.
@@ -29,15 +28,7 @@ impl fmt::Display for Interval {
 
 impl<'a> Horizon<'a> {
     pub fn new(journals: &'a mut [History]) -> Self {
-        Self { synced: vec![None; journals.len()], journals }
-    }
-
-    fn has_listed(&mut self, kind: Kind, journal: usize) -> Result<bool> {
-        let synced = match &mut self.synced[journal] {
-            Some(synced) => synced,
-            unread => unread.insert(self.journals[journal].latest()?.facts.synced),
-        };
-        Ok(synced.contains(&kind))
+        Self { journals }
     }
 
     /// The words that open an unfinished story, of which `journal` has the last record.
@@ -53,7 +44,7 @@ impl<'a> Horizon<'a> {
         for later in journal + 1..self.journals.len() {
             let (from, first) = (self.journals[journal].last_time()?, self.journals[later].first_time()?);
             if let Some(to) = first.filter(|to| *to >= from)
-                && self.has_listed(kind, later)?
+                && self.journals[later].present()?.facts.synced.contains(&kind)
             {
                 return Ok(Some(Interval { from, to, before: later }));
             }

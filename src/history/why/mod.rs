@@ -44,6 +44,14 @@ pub struct Line {
     pub last: WallTime,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum NoStory {
+    #[error("nothing was called {name} at that time; it is last on the record at {last}")]
+    NotThen { name: String, last: WallTime },
+    #[error("the record has no machine, node, instance or set named {name:?}{near}")]
+    Never { name: String, near: String },
+}
+
 pub fn why(history: &mut History, name: &str) -> Result<Vec<Story>> {
     why_across(std::slice::from_mut(history), name, Period::default())
 }
@@ -54,7 +62,7 @@ pub fn why_across(journals: &mut [History], name: &str, period: Period) -> Resul
     let gathered = gather::about(journals, &name, period)?;
     let mut stories = Vec::from_iter(set::tell(&gathered, &name, period, &mut Horizon::new(journals))?);
     if let Some((story, history)) = stories.first_mut().zip(journals.last_mut()) {
-        story.notes.splice(..0, set::waiting_members(&history.latest()?, &name));
+        story.notes.splice(..0, set::waiting_members(&*history.present()?, &name));
     }
     // A set's members are not asked about, but a machine may share its name.
     let (is_set, found) = (!stories.is_empty(), gathered.found);
@@ -68,12 +76,8 @@ pub fn why_across(journals: &mut [History], name: &str, period: Period) -> Resul
     }
     match lives.last().and_then(|life| life.records.last()) {
         _ if !stories.is_empty() => Ok(stories),
-        Some(last) => bail!("nothing was called {name} at that time; it is last on the record at {}", last.time()),
-        None => bail!(
-            "the record has no machine, node, instance or set named {:?}{}",
-            name.as_str(),
-            near(journals, &name)?
-        ),
+        Some(last) => bail!(NoStory::NotThen { last: last.time(), name: name.to_string() }),
+        None => bail!(NoStory::Never { near: near(journals, &name)?, name: name.as_str().into() }),
     }
 }
 

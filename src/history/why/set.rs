@@ -136,7 +136,9 @@ pub fn tell(gathered: &Gathered, name: &Name, period: Period, horizon: &mut Hori
     }
     let as_of = if gone.is_none() { horizon.as_of(last_seen.journal)? } else { String::new() };
     let ready = format!("has {} of {} machines ready", seen.status.ready_replicas, seen.replicas);
-    let scaled = scalings.last().and_then(|scaled| Some((scaled, scaled.from?)));
+    // Past a gap there may have been more.
+    let is_last = |scaled: &&Scaled| !all.iter().any(|found| found.follows_gap && found.place() > scaled.found.place());
+    let scaled = scalings.last().filter(is_last).and_then(|scaled| Some((scaled, scaled.from?)));
     let standing = match (&gone, waiting, scaled) {
         (Some(by), ..) => format!("was deleted{by}"),
         (_, Some(reason), _) => format!("{ready} and is waiting: {reason}"),

@@ -79,7 +79,10 @@ function search(lanes, model, range, typed) {
   const [name, words] = [bareName(typed), typed.trim().toLowerCase()];
   if (!words) return lanes;
   const has = (/** @type {string} */ known) => name !== "" && known.toLowerCase().includes(name);
-  const named = lanes.filter((lane) => has(lane.name) || Object.values(lane.names).some(has));
+  // `shop/db` is a pod in a reason, and not a part of an instance's id.
+  const isNamed = (/** @type {Lane} */ lane) =>
+    words.includes("/") ? goesBy(lane, name) : has(lane.name) || Object.values(lane.names).some(has);
+  const named = lanes.filter(isNamed);
   if (named.length > 0) return named;
   const texts = new Set(model.texts.filter((text) => text.toLowerCase().includes(words)));
   return lanes.filter((lane) => {

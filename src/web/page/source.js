@@ -44,7 +44,8 @@ async function ask(what, { since, until } = {}, more = {}) {
   const query = new URLSearchParams();
   for (const [key, time] of Object.entries({ since, until })) if (time !== undefined) query.set(key, rfc3339(time));
   for (const [key, value] of Object.entries(more)) if (value !== undefined) query.set(key, String(value));
-  const response = await fetch(`api/${what}?${query}`);
+  // A daemon whose disk hangs does not answer, and the page must not go on saying that it is live.
+  const response = await fetch(`api/${what}?${query}`, what === "fleet" ? { signal: AbortSignal.timeout(20_000) } : {});
   if (!response.ok) throw new Refusal(await response.text());
   return response.json();
 }

@@ -58,8 +58,8 @@ export class Why {
   #asked = "";
   #name = "";
   #isAsking = false;
-  /** A slow question is not asked again by itself, since the server answers one at a time. */
-  #wasSlow = false;
+  /** A slow question is not soon asked again by itself, since the server answers one at a time. */
+  #restsUntil = 0;
   /** @type {Story[] | string | undefined} A string says why there are none. */
   #answer;
 
@@ -81,7 +81,8 @@ export class Why {
       this.#asked = "";
       return undefined;
     });
-    [this.#isAsking, this.#wasSlow] = [false, performance.now() - began > SECOND];
+    const took = performance.now() - began;
+    [this.#isAsking, this.#restsUntil] = [false, took > SECOND ? began + 10 * took : 0];
     if (name === this.#name) this.#answer = answer ?? this.#answer;
     if (answer) this.answered();
   }
@@ -108,7 +109,7 @@ export class Why {
     const isSet = lane?.kind === "set";
     const period = isSet ? { since: scene.range.since, until: view.until ? scene.range.until : undefined } : {};
     const strokes = lane ? lane.spans.length + lane.waits.length + lane.marks.length : 0;
-    const news = this.#wasSlow ? [] : [live, isSet ? model.strokes : strokes];
+    const news = performance.now() < this.#restsUntil ? [] : [live, isSet ? model.strokes : strokes];
     const question = JSON.stringify([name, isSet && [view.since, view.until]]);
     const isDue = !this.#asked.startsWith(question) || (news.length > 0 && this.#asked !== question + news);
     if (lane?.kind === "fleet") this.#answer = "These decisions concern no one machine or set.";

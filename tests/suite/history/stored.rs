@@ -328,3 +328,45 @@ fn a_reader_is_not_disturbed_by_what_is_sealed_and_saved_meanwhile() {
     assert_eq!(history.end(), Some(head));
     compare(&mut history, &subject.written).unwrap();
 }
+
+#[test]
+fn a_damaged_index_does_not_stop_the_recording() {
+    let mut subject = Subject::new(Sizes { batch: 30, file: 100_000 });
+    subject.take(&Step::Turns(TURNS.len() / 2));
+    subject.take(&Step::Save);
+    let (path, mut bytes) = files(&subject.home).into_iter().find(|(path, _)| is_sealed(path)).unwrap();
+    *bytes.last_mut().unwrap() ^= 1;
+    fs::write(subject.home.path(path), bytes).unwrap();
+    [Step::Jump(2 * DAY), Step::Turns(TURNS.len()), Step::Reopen].iter().for_each(|step| subject.take(step));
+    assert_eq!(records(&mut History::of(subject.journal().store()).unwrap()), subject.written);
+}
+
+#[test]
+fn a_garbled_head_file_costs_no_record() {
+    let home = home_with(&AGED.0);
+    fs::write(home.path("data/HEAD"), b"00\xff1\n").unwrap();
+    assert_eq!(open(&home).head().seq.0 as usize, AGED.1.len());
+}
+
+#[test]
+fn a_journal_that_is_open_is_live_only_once_it_is_written() {
+    let mut subject = Subject::new(Sizes::default());
+    [Step::Turns(3), Step::Reopen].iter().for_each(|step| subject.take(step));
+    subject.journal().serve().unwrap();
+    let is_live = |subject: &Subject| History::open(&folder(&subject.home)).unwrap().is_live();
+    assert!(!is_live(&subject));
+    subject.take(&Step::Turns(1));
+    assert!(is_live(&subject));
+}
+
+#[test]
+fn a_short_max_age_reaches_the_records_of_a_quiet_fleet() {
+    let (mut subject, retention) =
+        (Subject::new(Sizes::default()), Retention { max_age: Span::minutes(60), ..Retention::default() });
+    subject.journal().seal_for(&retention);
+    [Step::Turns(5), Step::Jump(DAY / 12)].iter().for_each(|step| subject.take(step));
+    let old = subject.state.seq;
+    subject.take(&Step::Turns(1));
+    let (store, now) = (subject.journal().store(), subject.state.stamp.time);
+    assert_eq!(retention.trim(&store, now, Seq::LAST).unwrap().dropped, old.0);
+}

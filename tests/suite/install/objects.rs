@@ -212,7 +212,7 @@ fn options_that_cannot_work_are_refused_by_name() {
         ("--cluster-id a --ephemeral", "--ephemeral needs --archive"),
         ("--cluster-id a --archive s3://history", "needs --region"),
         ("--cluster-id a --archive /backup", "must be s3://"),
-        ("--cluster-id a --volume-size 1Gi", "at least twice retention.max_size"),
+        ("--cluster-id a --volume-size 1Gi", "which retention.max_size needs"),
         ("--cluster-id a --credentials node", "is for plain Kubernetes"),
         ("--cluster-id a --webhook-from 10.0.0.1", "such as 10.0.0.0/24"),
         ("--cluster-id a --role-arn machinist", "expected an ARN"),

@@ -31,7 +31,7 @@ pub async fn infrastructure(user: &machinist::sim::User, aws: serde_json::Value)
     let definition = json!({"metadata": {"name": "infrastructures.config.openshift.io"}, "spec": {
         "group": "config.openshift.io", "scope": "Cluster", "names": {"kind": "Infrastructure", "plural": "infrastructures"},
         "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}]}});
-    user.install(&[vec![definition], machinist::cli::crds()].concat()).await.unwrap();
+    user.install(&[vec![definition], machinist::install::crds()].concat()).await.unwrap();
     let object = json!({"apiVersion": "config.openshift.io/v1", "kind": "Infrastructure",
         "metadata": {"name": "cluster"}, "status": {"platformStatus": {"aws": aws}}});
     let create = async || user.kube.create(&Resource::INFRASTRUCTURES, &object).await.is_ok();

@@ -91,9 +91,11 @@ fn a_report_is_one_file_that_holds_the_range_and_its_stories() {
 fn a_report_replaces_only_a_report_and_names_a_time_that_is_not_on_the_record() {
     let (home, export) = (Home::new(), PARTITION.replace("partition", "malformed-spec"));
     let whole = home.run(&["report", "-", "--from", &export]);
+    std::fs::write(home.path("r.html"), "").unwrap();
     for _ in 0..2 {
         home.run(&["report", "r.html", "--from", &export]);
     }
+    assert_eq!(std::os::unix::fs::MetadataExt::mode(&home.path("r.html").metadata().unwrap()) & 0o077, 0);
     for (time, cause) in
         [("--since=2026-04-01", "after this history ends"), ("--until=2026-01-01", "before this history")]
     {

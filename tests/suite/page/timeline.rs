@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use machinist::{
+    cluster::Resource,
     history::{
         overview::Overview,
         status::state_at,
@@ -75,4 +76,27 @@ fn a_lane_goes_on_in_the_next_journal_and_an_observers_decisions_are_withheld() 
 
     let later = Period { since: Some(DAWN + std::time::Duration::from_secs(300)), until: None };
     assert!(strokes(journals, later, 100_000).iter().all(|stroke| stroke.2 != "launch"));
+}
+
+#[test]
+fn a_node_that_went_before_the_range_and_a_long_wait_are_trouble() {
+    let home = Home::new();
+    let (stuck, since) = World::simulate(&Folder::new(home.path("data")), DAWN, async |world| {
+        world.start().await;
+        let machines = world.fleet("workers", 5).await;
+        let hook = json!({"spec": {"lifecycleHooks": {"preDrain": [{"name": "backup", "owner": "dba"}]}}});
+        world.patch(&Resource::MACHINES, &machines[0].name, hook).await;
+        world.delete(&Resource::MACHINES, &machines[0].name).await;
+        world.delete(&Resource::NODES, node(&machines[1])).await;
+        world.pass(60).await;
+        let since = world.clock.now();
+        world.pass(3600).await;
+        world.delete(&Resource::MACHINES, &machines[2].name).await;
+        world.pass(60).await;
+        world.stop().await;
+        ([0, 1].map(|at| machines[at].name.clone()), since)
+    });
+    let (mut timeline, journals) = (Timeline::new(Period { since: Some(since), until: None }), &mut [opened(&home)]);
+    while timeline.read(journals, 100_000).unwrap() {}
+    assert_eq!(timeline.machines().take(2).cloned().sorted().collect_vec(), stuck.into_iter().sorted().collect_vec());
 }

@@ -7,8 +7,8 @@ use std::{fs, path::PathBuf, process::Command, sync::Mutex, time::Duration};
 use machinist::{
     actors::Clock,
     api::validate::source::documents,
-    cli::crds,
     cluster::Resource,
+    install::crds,
     sim::{SimCloud, Timing, User, play_kubelets, serve_ec2},
 };
 use serde_json::{Value, json};
