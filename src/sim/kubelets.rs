@@ -151,17 +151,20 @@ impl Kubelets {
         };
         sleep(if grace > 30 { Duration::from_secs(grace as u64) } else { POD_STOPS }).await;
         let kube = &self.user.kube;
-        let ours = |node: &Raw| {
+        let lives = |node: &Raw| {
             let id = node.spec["providerID"].as_str().and_then(ProviderId::parse);
-            let conditions = node.status["conditions"].as_array().into_iter().flatten();
-            id.is_some_and(|id| self.cloud.model().instances.contains_key(&id.instance))
-                && conditions
-                    .filter(|condition| condition["type"] == "Ready")
-                    .all(|condition| condition["status"] == "True")
+            id.is_some_and(|id| {
+                self.cloud.model().instances.get(&id.instance).is_some_and(|i| !i.seen.state.is_ending())
+            })
         };
-        if kube.get(&Resource::NODES, node).await?.as_ref().is_some_and(ours) {
-            let pods = Resource::PODS.within(pod.metadata.namespace.as_deref().unwrap_or_default());
-            kube.delete(&pods, pod.name(), &json!({"gracePeriodSeconds": 0})).await?;
+        // A kubelet that is out of touch finishes the job when it is back.
+        while let Some(node) = kube.get(&Resource::NODES, node).await?.filter(lives) {
+            let conditions = node.status["conditions"].as_array().into_iter().flatten();
+            if conditions.filter(|condition| condition["type"] == "Ready").all(|ready| ready["status"] == "True") {
+                let pods = Resource::PODS.within(pod.metadata.namespace.as_deref().unwrap_or_default());
+                return kube.delete(&pods, pod.name(), &json!({"gracePeriodSeconds": 0})).await.map(drop);
+            }
+            sleep(ASK_AGAIN).await;
         }
         Ok(())
     }

@@ -151,9 +151,11 @@ fn a_shorter_timeout_runs_out_where_the_record_has_no_turn() {
 #[test]
 fn a_bad_health_check_file_is_named() {
     let home = Home::new();
-    for (spec, named) in
-        [("nodeStartupTimeOut: 20m", "nodeStartupTimeOut"), ("nodeStartupTimeout: soon", "soon"), ("a: [", "line")]
-    {
+    for (spec, named) in [
+        ("nodeStartupTimeOut: 20m", "nodeStartupTimeOut"),
+        ("nodeStartupTimeout: soon", "line 5: spec.nodeStartupTimeout: expected a duration"),
+        ("a: [", "line"),
+    ] {
         assert_says(&home.refuse(&["replay", "--with", check_file(&home, spec)]), &["check.yaml", named]);
     }
     std::fs::write(home.path("set.yaml"), "kind: MachineSet").unwrap();

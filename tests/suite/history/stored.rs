@@ -349,17 +349,6 @@ fn a_garbled_head_file_costs_no_record() {
 }
 
 #[test]
-fn a_journal_that_is_open_is_live_only_once_it_is_written() {
-    let mut subject = Subject::new(Sizes::default());
-    [Step::Turns(3), Step::Reopen].iter().for_each(|step| subject.take(step));
-    subject.journal().serve().unwrap();
-    let is_live = |subject: &Subject| History::open(&folder(&subject.home)).unwrap().is_live();
-    assert!(!is_live(&subject));
-    subject.take(&Step::Turns(1));
-    assert!(is_live(&subject));
-}
-
-#[test]
 fn a_short_max_age_reaches_the_records_of_a_quiet_fleet() {
     let (mut subject, retention) =
         (Subject::new(Sizes::default()), Retention { max_age: Span::minutes(60), ..Retention::default() });

@@ -3,8 +3,8 @@ use machinist::{
     api::keys,
     cluster::Resource,
     rules::{
-        event::{Event, Object, Request},
-        record::Body,
+        event::{Event, Kind, Object, Request},
+        record::{Body, Stamp},
         seen::InstanceState,
     },
     sim::{CLUSTER, provider_spec, until},
@@ -185,7 +185,7 @@ fn a_repair_names_its_evidence_and_a_spared_machine_its_hold() {
 }
 
 #[test]
-fn an_unfinished_story_is_dated_unless_a_daemon_answers() {
+fn an_unfinished_story_is_dated_unless_a_daemon_is_recording() {
     let (home, machine) = morning();
     home.run(&["export", "early.jsonl", "--until", "2026-03-02 09:30"]);
     let early = home.run(&["why", machine.name.as_str(), "--from", "early.jsonl"]);
@@ -194,6 +194,10 @@ fn an_unfinished_story_is_dated_unless_a_daemon_answers() {
     assert!(home.run(&["why", "workers"]).starts_with("As of 2026-03-02T11:0"));
     let mut journal = open(&home);
     journal.serve().unwrap();
+    assert!(home.run(&["why", "workers"]).starts_with("As of "), "a standby's journal is out of date");
+    let (seq, stamp) = (journal.head().seq.next(), all_records(&home).pop().unwrap().stamp);
+    let body = Body::Event(Event::Synced(Kind::Sets));
+    journal.commit(&[Record { seq, stamp: Stamp { turn: seq, ..stamp }, body }]).unwrap();
     assert!(home.run(&["why", "workers"]).starts_with("Set workers has 3"));
 }
 

@@ -90,6 +90,11 @@ impl Cluster {
         let namespaces = Resource::global("v1", "namespaces");
         until("kube-apiserver serves", 180, async || kube.get(&namespaces, "default").await.is_ok_and(|n| n.is_some()))
             .await;
+        // The built-in roles come a little later.
+        until("kube-apiserver is ready", 180, async || {
+            kubectl(&kubeconfig, &["get", "--raw", "/readyz"]).status.success()
+        })
+        .await;
         Self { user: User::new(kube), kubeconfig, api_server, _etcd: etcd, _folder: folder }
     }
 
