@@ -43,7 +43,8 @@ pub fn run(sets: u32, each: u32) {
             world.scale(name, 0).await;
         }
         until("all are gone", 3600, async || all_checks("expectedMachines", 0).await).await;
-        assert_eq!((world.ec2.model().instances.len() as f64, world.ec2.model().live()), (machines, Vec::new()));
+        assert_eq!(world.ec2.model().instances.len() as f64, machines);
+        assert_eq!(world.ec2.model().live(), []);
         world.stop().await;
     });
     let used = Usage::of(std::process::id());

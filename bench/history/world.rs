@@ -326,6 +326,7 @@ impl World {
                 self.see(Event::Gone(Object::Node(name)));
             }
             Action::Release => self.see(Event::Gone(Object::Machine(subject.machine.clone()?))),
+            Action::FindNode => {}
             Action::LookUpType { .. } => return None,
             other => panic!("the benchmark's world cannot {}", other.verb()),
         }

@@ -45,10 +45,10 @@ fn a_node_that_the_watch_has_yet_to_show_is_drained_and_deleted() {
         world.pod("db-0", nodes().await.remove(0), json!({"metadata": {"labels": {"app": "db"}}})).await;
         world.scale("workers", 0).await;
         world.pass(120).await;
-        assert_eq!((world.ec2.model().live().len(), nodes().await.len()), (1, 1));
+        assert_eq!((nodes().await.len(), world.ec2.model().live().len()), (1, 1));
         world.budget("db", 1).await;
         world.pass(120).await;
-        assert_eq!((world.ec2.model().live().len(), nodes().await.len()), (0, 0));
+        assert_eq!((nodes().await.len(), world.ec2.model().live().len()), (0, 0));
     });
 }
 
