@@ -82,7 +82,7 @@ fn make_journal(folder: &Folder, records: u64, turn_by_turn: u64) {
     let (mut journal, _) = futures::executor::block_on(Journal::open(folder)).unwrap();
     let (mut world, mut waiting, mut commits) = (world::World::new(DAWN), Vec::new(), Vec::new());
     let (mut turns, dropped) = (0, 2 * Sizes::default().file);
-    let save_every = 10_000 + 20 * 5000;
+    let save_every = Journal::save_every(5000);
     let end = (records + dropped).next_multiple_of(save_every);
     while world.state.seq.0 < end {
         waiting.extend(world.turn());

@@ -40,7 +40,7 @@ impl Intake {
             Input::Listed { kind, since, items } => self.listed(kind, since, items, facts),
             Input::Ledger { version, launches } => {
                 let kept: BTreeSet<_> = launches.iter().map(|launch| launch.token.clone()).collect();
-                let closed = facts.launches.keys().filter(|token| !kept.contains(token)).cloned().collect();
+                let closed = facts.launches.keys().filter(|token| !kept.contains(*token)).cloned().collect();
                 let opened =
                     launches.into_iter().filter(|launch| !facts.launches.contains_key(&launch.token)).collect();
                 vec![Event::Ledger { version, opened, closed }]

@@ -132,9 +132,7 @@ impl Turns {
                 let facts = self.around.facts.borrow();
                 (vitals.synced, vitals.fit_to_hand_back) = (facts.is_synced(), facts.is_fit_to_hand_back());
             });
-            // Saving costs about as much as a few records for each machine, so this keeps it a small share.
-            let due = 10_000 + 20 * self.actors.len() as u64;
-            if self.journal.head().seq.0 - self.journal.saved.0 >= due {
+            if self.journal.head().seq.0 - self.journal.saved.0 >= Journal::save_every(self.actors.len()) {
                 self.save().await?;
             }
         }

@@ -18,7 +18,8 @@ use std::collections::BTreeMap;
 pub type Labels = BTreeMap<String, String>;
 
 /// The entries of `wanted` that `present` lacks or holds with another value.
-pub fn lacking(wanted: &Labels, present: &Labels) -> Labels {
-    let differs = |(key, value): &(&String, &String)| present.get(*key) != Some(value);
-    wanted.iter().filter(differs).map(|(key, value)| (key.clone(), value.clone())).collect()
+pub fn lacking(wanted: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>, present: &Labels) -> Labels {
+    let differs = |key: &str, value: &str| present.get(key).is_none_or(|held| held != value);
+    let lacked = wanted.into_iter().filter(|(key, value)| differs(key.as_ref(), value.as_ref()));
+    lacked.map(|(key, value)| (key.as_ref().into(), value.as_ref().into())).collect()
 }

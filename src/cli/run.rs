@@ -51,6 +51,8 @@ pub fn run(args: Args, mut settings: Settings) -> Result<()> {
         report(panic);
         std::process::exit(70);
     }));
+    // By default, memory that a burst has freed stays ours for seconds, and adds to the next burst's.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
     settings.listen = args.listen.unwrap_or(settings.listen);
     settings.rules.autoscale |= args.autoscale;
     match (settings.log_format, System::new().block_on(serve(settings, args.observe))) {

@@ -156,6 +156,11 @@ impl Journal {
         Ok(self.witness.write_all_at(format!("{:020}\n", self.head().seq.0).as_bytes(), 0)?)
     }
 
+    /// In records. A save costs about as much as a few for each actor, and a start or `status` folds all since the last.
+    pub fn save_every(actors: usize) -> u64 {
+        10_000 + 8 * actors as u64
+    }
+
     /// Saves the state after the last record, so that the next start need not fold the log again.
     pub fn save(&mut self, state: &State) -> Result<()> {
         assert_eq!(state.seq, self.head().seq, "the state reflects the whole log");

@@ -15,6 +15,14 @@ impl<K: Ord + Hash, V> Table<K, V> {
         self.0.get(key)
     }
 
+    /// Spares making a key of a name.
+    pub fn named(&self, name: &str) -> Option<&V>
+    where
+        K: std::borrow::Borrow<str>,
+    {
+        self.0.get(name)
+    }
+
     pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
         self.0.get_mut(key)
     }

@@ -46,6 +46,13 @@ struct Reading {
     behind: bool,
 }
 
+impl Reading {
+    fn new(period: Period, history_begins: Option<WallTime>) -> Self {
+        let since = period.since.filter(|since| Some(*since) > history_begins);
+        Self { id: fastrand::u32(..), timeline: Timeline::new(Period { since, ..period }), behind: true }
+    }
+}
+
 #[derive(Serialize)]
 struct Update<'a> {
     /// If this is not the reading that was asked about, `excerpt` starts from the beginning.
@@ -62,9 +69,16 @@ impl Desk {
 
     /// Starts on what the page will ask for first.
     pub fn prepare(&mut self, period: Period) -> Result<()> {
-        let ends = self.catch_up()?;
-        let usual = earlier(period.until.unwrap_or(ends), USUAL_RANGE);
-        self.open(Period { since: period.since.or(Some(usual)), ..period }, None);
+        let (mut journals, last) = (self.journals.all.clone(), self.journals.last().last_time()?);
+        let usual = earlier(period.until.unwrap_or(self.journals.ends(last)), USUAL_RANGE);
+        let mut reading =
+            Reading::new(Period { since: period.since.or(Some(usual)), ..period }, journals[0].first_time()?);
+        // The state where the range begins takes as long to load as the present one.
+        std::thread::scope(|scope| {
+            scope.spawn(|| reading.timeline.read(&mut journals, STEP).is_ok());
+            self.catch_up()
+        })?;
+        self.readings.push(reading);
         Ok(())
     }
 
@@ -128,10 +142,7 @@ impl Desk {
             |reading: &Reading, slack| covers(reading) && first(period).since(first(reading.timeline.period)) <= slack;
         let held = (self.readings.iter().position(|reading| serves(reading, HELD_SLACK) && Some(reading.id) == has))
             .or_else(|| self.readings.iter().rposition(|reading| serves(reading, SLACK)));
-        let reading = held.map(|at| self.readings.remove(at)).unwrap_or_else(|| {
-            let since = period.since.filter(|since| Some(*since) > begins);
-            Reading { id: fastrand::u32(..), timeline: Timeline::new(Period { since, ..period }), behind: true }
-        });
+        let reading = held.map(|at| self.readings.remove(at)).unwrap_or_else(|| Reading::new(period, begins));
         self.readings.drain(..self.readings.len().saturating_sub(READINGS_KEPT - 1));
         self.readings.push(reading);
     }

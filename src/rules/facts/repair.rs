@@ -62,7 +62,7 @@ impl Facts {
     }
 
     pub fn set_owning(&self, owner: &Owner) -> Option<&SetSeen> {
-        self.sets.get(&SetName::new(&owner.name)).map(|set| &set.seen).filter(|set| set.uid == owner.uid)
+        self.sets.get(owner.name.as_str()).map(|set| &set.seen).filter(|set| set.uid == owner.uid)
     }
 
     pub fn is_control_plane(&self, machine: &MachineSeen) -> bool {

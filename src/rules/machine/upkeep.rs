@@ -17,10 +17,9 @@ use crate::{
 
 /// Writes the providerID, on which the closing of a launch waits.
 pub fn claim(view: &View, plan: &mut Plan) {
-    let patch = wanted(view);
-    if patch.provider_id.is_some() {
+    if unwritten_id(view).is_some() {
         let slot = view.facts.index.slots.get(&view.seen.uid);
-        plan.send(Action::Claim(Box::new(patch)), slot.cloned().map_or(Reason::Inherited, Reason::Launched));
+        plan.send(Action::Claim(Box::new(wanted(view))), slot.cloned().map_or(Reason::Inherited, Reason::Launched));
     }
 }
 
@@ -31,36 +30,34 @@ pub fn annotate(view: &View, plan: &mut Plan) {
     }
 }
 
+fn unwritten_id(view: &View) -> Option<ProviderId> {
+    let instance = view.instance()?;
+    let is_unwritten = view.seen.provider_id().is_none_or(|held| held.instance != instance.id);
+    is_unwritten.then(|| ProviderId { zone: instance.zone.clone(), instance: instance.id.clone() })
+}
+
 fn wanted(view: &View) -> MachinePatch {
-    let labels =
-        |pairs: &[(&str, &str)]| pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect::<Labels>();
-    let mut patch = MachinePatch::default();
+    let (seen, mut patch) = (view.seen, MachinePatch { provider_id: unwritten_id(view), ..MachinePatch::default() });
     if let Whereabouts::Present(instance, place) = &view.whereabouts {
-        let id = ProviderId { zone: instance.zone.clone(), instance: instance.id.clone() };
-        patch.provider_id = view.seen.provider_id().is_none_or(|held| held.instance != id.instance).then_some(id);
-        patch.labels = labels(&[
+        let spot = instance.spot.then_some((keys::INTERRUPTIBLE, ""));
+        let labels = [
             (keys::REGION, instance.region.as_str()),
             (keys::ZONE, instance.zone.as_str()),
             (keys::INSTANCE_TYPE, &instance.instance_type),
-        ]);
-        patch.annotations = labels(&[
+        ];
+        let home = [
             (keys::HOME_ACCOUNT, place.account.as_str()),
             (keys::HOME_REGION, place.scope.region.as_str()),
             (keys::HOME_SECRET, place.scope.secret.as_ref().map_or("", |name| name.as_str())),
-        ]);
-        if instance.spot {
-            patch.node_labels = labels(&[(keys::INTERRUPTIBLE, "")]);
-            patch.labels.extend(patch.node_labels.clone());
-        }
+        ];
+        patch.labels = lacking(labels.into_iter().chain(spot), &seen.labels);
+        patch.annotations = lacking(home, &seen.annotations);
+        patch.node_labels = lacking(spot, &seen.for_node.labels);
     }
-    patch.annotations.extend(super::status::instance_state(view).map(|state| (keys::INSTANCE_STATE.into(), state)));
-    patch.annotations.extend(super::balancers::note(view));
-    MachinePatch {
-        labels: lacking(&patch.labels, &view.seen.labels),
-        annotations: lacking(&patch.annotations, &view.seen.annotations),
-        node_labels: lacking(&patch.node_labels, &view.seen.for_node.labels),
-        ..patch
-    }
+    let state = super::status::instance_state(view).map(|state| (keys::INSTANCE_STATE, state));
+    patch.annotations.extend(lacking(state, &seen.annotations));
+    patch.annotations.extend(lacking(super::balancers::note(view), &seen.annotations));
+    patch
 }
 
 /// Adds to the Node and never takes away, as the stock controller does.

@@ -14,7 +14,7 @@ impl SimEc2 {
         let work = |cloud: &SimCloud| {
             exists("LoadBalancerNotFound", group)?;
             let (mut model, target) = (cloud.model(), (group.to_owned(), id.to_owned()));
-            let idle = model.instances.get(&id.into()).is_some_and(|known| known.seen.state != InstanceState::Running);
+            let idle = model.instances.get(id).is_some_and(|known| known.seen.state != InstanceState::Running);
             match change {
                 Change::Register if idle => return Err(error("InvalidTarget", format!("{id} is not running"))),
                 Change::Register => model.targets.insert(target),

@@ -15,6 +15,8 @@ import { Why } from "./why.js";
 
 const RANGES = ["15m", "1h", "6h", "1d", "7d"];
 const LOOK_EVERY = SECOND;
+/** While the timeline comes in, drawing would take the time that reading needs. */
+const DRAW_EVERY = SECOND / 2;
 /** What the server has refused is likely to be refused again. */
 const LOOK_AFTER_REFUSAL = 30 * SECOND;
 
@@ -116,6 +118,7 @@ async function look() {
   // An end that moved with the present would have the whole range read afresh each second.
   if (isLength(currentView().until)) go({ until: rfc3339(shownRange(summary).until) }, true);
   if (model.reading === undefined) render();
+  let drawn = -Infinity;
   do {
     const range = shownRange(summary);
     const update = await source.timeline({ ...range, until: currentView().until ? range.until : undefined }, model);
@@ -124,6 +127,8 @@ async function look() {
     if (update.reading !== model.reading) model = new Model(update.reading);
     model.add(update.excerpt);
     [reached, failure] = [update.reached ? Date.parse(update.reached) : undefined, undefined];
+    if (reached !== undefined && performance.now() - drawn < DRAW_EVERY) continue;
+    drawn = performance.now();
     if (isNews || JSON.stringify(summary) !== before) render();
   } while (reached !== undefined);
   return address === location.hash;

@@ -130,7 +130,7 @@ impl Gate {
         let mut asks = Vec::new();
         if matches!(name, "TerminateInstances" | "CreateTags" | "ReleaseHosts") {
             for (_, id) in ["InstanceId", "ResourceId", "HostId"].into_iter().flat_map(|key| numbered(key.into(), "")) {
-                let (kind, tags) = match model.instances.get(&id.as_str().into()) {
+                let (kind, tags) = match model.instances.get(id.as_str()) {
                     Some(instance) => ("instance", Some(&instance.seen.tags)),
                     None => ("dedicated-host", model.hosts.get(&HostId(id.clone())).map(|host| &host.tags)),
                 };
