@@ -126,7 +126,7 @@ impl World {
                     let took = Span(self.dice.u64(if slow { 200..1500 } else { 4..40 }));
                     self.plan(took, Happening::Command(self.state.seq.next(), decision.clone()));
                 }
-                self.record(Body::Decision(decision));
+                self.record(Body::Decision(decision.into()));
             }
         }
         std::mem::take(&mut self.turn)

@@ -11,7 +11,7 @@ use crate::rules::{
     facts::Facts,
     own::Own,
     plan::Interest,
-    record::{Decision, LogTime, Record, Stamp},
+    record::{Body, Decision, LogTime, Record, Stamp},
 };
 
 /// What all deciding actors share. The facts change only between their messages.
@@ -86,7 +86,7 @@ impl Handler<Committed> for Decider {
     fn handle(&mut self, Committed(records): Committed, _: &mut Context<Self>) {
         let (facts, executors) = (self.around.facts.borrow(), &self.around.executors);
         for record in records {
-            let Some(decision) = record.decision().cloned() else { continue };
+            let Body::Decision(decision) = record.body.clone() else { continue };
             let repeated = self.own.errands.is_repeat(&decision);
             self.own.evolve(&record);
             let (subject, uid) = (decision.subject.clone(), |object| facts.uid(&object).cloned());

@@ -10,7 +10,7 @@ mod lanes;
 mod log;
 mod turns;
 
-use std::rc::Rc;
+use std::{rc::Rc, sync::Arc};
 
 use actix::{Actor, Addr, Message};
 
@@ -33,7 +33,7 @@ use crate::{
 pub struct Order {
     pub seq: Seq,
     pub time: WallTime,
-    pub decision: Decision,
+    pub decision: Arc<Decision>,
     pub uids: Uids,
 }
 

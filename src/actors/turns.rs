@@ -152,7 +152,7 @@ impl Turns {
         });
         let asked: Vec<_> = asked.collect();
         for decision in try_join_all(asked).await.context("an actor has stopped")?.into_iter().flatten() {
-            push(&mut records, now, Body::Decision(Box::new(decision)));
+            push(&mut records, now, Body::Decision(decision.into()));
         }
         if records.is_empty() {
             return Ok(());

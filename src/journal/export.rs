@@ -37,7 +37,7 @@ pub(super) struct Line {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub event: Option<Event>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub decision: Option<Box<Decision>>,
+    pub decision: Option<std::sync::Arc<Decision>>,
     pub hash: Hash,
 }
 

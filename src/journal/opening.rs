@@ -1,5 +1,7 @@
 //! The state where history begins, told as records, so that a query can look things up in it without loading it.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 
 use super::{
@@ -50,11 +52,11 @@ pub(super) fn bind(State { seq, stamp, facts, actors }: State) -> (Volume, Vec<u
         };
         let (waiting, actor) = (own.errands.waiting?, own.actor);
         let (action, reason) = (Action::Requeue { after: waiting.after }, waiting.reason);
-        Some(Body::Decision(Box::new(Decision { actor, subject, action, reason, cause: None })))
+        Some(Body::Decision(Arc::new(Decision { actor, subject, action, reason, cause: None })))
     });
     let holds = facts.machines.values().filter_map(|machine| {
         let (subject, reason) = (facts.subject(&machine.seen), Reason::Held(machine.hold.clone()?.0));
-        Some(Body::Decision(Box::new(Decision {
+        Some(Body::Decision(Arc::new(Decision {
             actor: ActorId::Brake,
             subject,
             action: Action::Hold,

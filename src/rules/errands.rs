@@ -1,6 +1,6 @@
 //! An actor's commands in flight, and when each may be sent again.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
@@ -97,7 +97,7 @@ struct Repeat {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Errands {
-    pending: BTreeMap<Seq, Box<Decision>>,
+    pending: BTreeMap<Seq, Arc<Decision>>,
     #[serde(with = "super::state::pairs")]
     busy: BTreeMap<Task, Seq>,
     #[serde(with = "super::state::pairs")]
@@ -156,7 +156,7 @@ impl Errands {
         last.at + rest
     }
 
-    pub fn decided(&mut self, seq: Seq, decision: &Decision, time: WallTime) {
+    pub fn decided(&mut self, seq: Seq, decision: &Arc<Decision>, time: WallTime) {
         match decision.action {
             Action::Requeue { after } => {
                 let same = self.waiting.take().filter(|waiting| waiting.reason == decision.reason);
@@ -166,14 +166,14 @@ impl Errands {
             Action::Resume => self.waiting = None,
             _ if decision.action.verb().executor().is_some() => {
                 self.busy.insert(Task::of(decision), seq);
-                self.pending.insert(seq, Box::new(decision.clone()));
+                self.pending.insert(seq, decision.clone());
             }
             _ => {}
         }
     }
 
     /// Returns the decision that has ended, unless it was withheld, or a restart or a new object of its name voided it.
-    pub fn finished(&mut self, of: Seq, outcome: &Outcome, now: LogTime) -> Option<Box<Decision>> {
+    pub fn finished(&mut self, of: Seq, outcome: &Outcome, now: LogTime) -> Option<Arc<Decision>> {
         let decision = self.pending.remove(&of)?;
         let task = Task::of(&decision);
         self.busy.remove(&task);

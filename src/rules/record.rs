@@ -1,6 +1,6 @@
 //! The entries of the log.
 
-use std::ops::Add;
+use std::{ops::Add, sync::Arc};
 
 use derive_more::Display;
 use serde::{Deserialize, Serialize};
@@ -65,7 +65,7 @@ pub struct Record {
 #[serde(rename_all = "snake_case")]
 pub enum Body {
     Event(Event),
-    Decision(Box<Decision>),
+    Decision(Arc<Decision>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

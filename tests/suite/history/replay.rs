@@ -15,7 +15,7 @@ fn a_changed_decision_fails_replay_even_under_a_sound_chain() {
     let forged = rewritten(&home, |mut record| {
         match &mut record.body {
             Body::Decision(decision) if decision.action.verb() == Verb::Terminate => {
-                decision.reason = Reason::NoInstance
+                std::sync::Arc::make_mut(decision).reason = Reason::NoInstance
             }
             _ => {}
         }
