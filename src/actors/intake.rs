@@ -14,6 +14,7 @@ use crate::{
     rules::{
         event::{Event, Kind, Object},
         facts::Facts,
+        launcher::Launch,
         seen::InstanceSeen,
         table::Table,
     },
@@ -41,8 +42,10 @@ impl Intake {
             Input::Ledger { version, launches } => {
                 let kept: BTreeSet<_> = launches.iter().map(|launch| launch.token.clone()).collect();
                 let closed = facts.launches.keys().filter(|token| !kept.contains(*token)).cloned().collect();
-                let opened =
-                    launches.into_iter().filter(|launch| !facts.launches.contains_key(&launch.token)).collect();
+                let is_news = |launch: &Launch| {
+                    facts.launches.get(&launch.token).is_none_or(|held| held.launch.sender != launch.sender)
+                };
+                let opened = launches.into_iter().filter(is_news).collect();
                 vec![Event::Ledger { version, opened, closed }]
             }
             Input::InstancesListed { scope, account, ids } => {

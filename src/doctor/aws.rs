@@ -211,6 +211,7 @@ impl Trial<'_> {
 
     async fn try_launch(&self, spec: &Arc<ProviderSpec>, tags: &Labels) -> Result<(), Failure> {
         let launch = Launch {
+            sender: Default::default(),
             token: Token::new(format!("machinist-doctor-{:x}", fastrand::u64(..))),
             group: Digest::default(),
             scope: self.scope.clone(),

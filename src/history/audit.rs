@@ -14,7 +14,7 @@ use crate::{
     rules::{
         action::Verb,
         event::Event,
-        record::{Decision, Record, Seq},
+        record::{ActorId, Decision, Record, Seq},
     },
 };
 
@@ -63,7 +63,10 @@ impl Entry {
             node: subject.node.clone(),
             instance: subject.instance.clone(),
             code: decision.reason.code(),
-            reason: decision.reason.to_string(),
+            reason: match &decision.actor {
+                ActorId::Check(_) if subject.machine.is_none() => format!("{}: {}", decision.actor, decision.reason),
+                _ => decision.reason.to_string(),
+            },
             cause: decision.cause,
             withheld: observing && action.is_withheld_by_observer(),
         })

@@ -57,7 +57,7 @@ impl Journal {
     /// Opens or creates the journal, and returns it with the state after its last record.
     /// Waits while another process has the folder or the disk is full.
     pub async fn open(folder: &Folder) -> Result<(Self, State)> {
-        let mut told = None;
+        let (mut waited, mut told) = (false, None);
         loop {
             let obstacle = match Self::try_open(folder) {
                 Ok(Some(opened)) => return Ok(opened),
@@ -65,7 +65,8 @@ impl Journal {
                 Err(error) if is_disk_full(&error) => "its disk is full",
                 Err(error) => return Err(error),
             };
-            if told.replace(obstacle) != Some(obstacle) {
+            // The threads of our own last term take a moment to let go, which is not worth a warning.
+            if std::mem::replace(&mut waited, true) && told.replace(obstacle) != Some(obstacle) {
                 tracing::warn!("waiting for the data folder {folder}: {obstacle}");
             }
             tokio::time::sleep(Duration::from_millis(500)).await;

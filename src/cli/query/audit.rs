@@ -130,7 +130,11 @@ impl Row for Entry {
     fn cells(self) -> Vec<String> {
         let node = self.node.as_ref().map(|node| crate::journal::short_name(node.as_str()));
         let (when, what) = (local(self.time), action(self.action, self.withheld));
-        vec![when, self.seq.to_string(), what, cell(&self.machine), cell(&node), cell(&self.instance), self.reason]
+        let reason = match &self.set {
+            Some(set) if self.machine.is_none() => format!("set {set}: {}", self.reason),
+            _ => self.reason,
+        };
+        vec![when, self.seq.to_string(), what, cell(&self.machine), cell(&node), cell(&self.instance), reason]
     }
 }
 

@@ -138,7 +138,8 @@ fn gather(
         }
         let token = Token::new(format!("machinist-{}", facts.unique(plan.now.turn, &machines)));
         let (group, scope, spec, resolved) = (digest.clone(), scope.clone(), spec.clone(), resolved.clone());
-        Launch { token, group, scope, spec, resolved, tags, machines }
+        let sender = super::Sender { term: facts.start.seed.clone(), inherited: false };
+        Launch { token, group, scope, spec, resolved, tags, machines, sender }
     };
     let batches = waiting.chunks(each);
     let batches = batches.into_iter().map(Vec::from_iter).filter(|batch| !full_only || batch.len() == each);

@@ -1,7 +1,7 @@
 //! Launches instances in batches, so that each Machine gets exactly one.
 //!
 //! A launch is written to the ledger, a ConfigMap, before EC2 hears of it, and stays there until each of its instances
-//! is named by a Machine or ended. Whoever finds it there repeats the same call with the same token.
+//! is named by a Machine or ended. Whoever finds it there signs it, and then repeats the same call with the same token.
 
 mod batch;
 mod settle;
@@ -34,6 +34,17 @@ pub struct Launch {
     pub tags: Labels,
     /// The instance with launch index `i` belongs to Machine `i`.
     pub machines: Vec<(MachineName, Uid)>,
+    pub sender: Sender,
+}
+
+/// The one term that may send a launch. Two leaders can overlap, and what EC2 refused to one it may grant to the other.
+/// So a term signs a launch in the ledger first, which stops the other from closing it on the strength of a refusal.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sender {
+    /// The seed of its start.
+    pub term: Digest,
+    /// Another term had it before.
+    pub inherited: bool,
 }
 
 /// What a providerSpec's filters and Secrets came to.
@@ -81,10 +92,16 @@ enum Progress {
     Answered,
 }
 
+impl Progress {
+    const UNKNOWN: Self = Self::InDoubt { since: None, refuted: None };
+}
+
 impl Launcher {
     pub fn decide(&self, facts: &Facts, plan: &mut Plan) {
-        let close = settle::decide(self, facts, plan);
-        let open = if facts.is_handing_back() { Vec::new() } else { batch::decide(self, facts, plan) };
+        let (mut open, close) = settle::decide(self, facts, plan);
+        if !facts.is_handing_back() {
+            open.extend(batch::decide(self, facts, plan));
+        }
         if !(open.is_empty() && close.is_empty()) {
             let reason = Reason::LaunchesChanged { opened: open.len() as u32, closed: close.len() as u32 };
             plan.send(Action::Ledger { version: facts.ledger_version.clone(), open, close }, reason);
@@ -92,12 +109,13 @@ impl Launcher {
     }
 
     fn progress(&self, token: &Token) -> Progress {
-        self.launches.get(token).map_or(Progress::InDoubt { since: None, refuted: None }, |(progress, _)| *progress)
+        self.launches.get(token).map_or(Progress::UNKNOWN, |(progress, _)| *progress)
     }
 
     pub fn decided(&mut self, decision: &Decision, now: LogTime) {
         if let Action::Ledger { open, .. } = &decision.action {
-            self.launches.extend(open.iter().map(|launch| (launch.token.clone(), (Progress::Unsent, now))));
+            let progress = |launch: &Launch| if launch.sender.inherited { Progress::UNKNOWN } else { Progress::Unsent };
+            self.launches.extend(open.iter().map(|launch| (launch.token.clone(), (progress(launch), now))));
         }
     }
 

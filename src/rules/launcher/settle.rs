@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{Launch, Launcher, Progress};
+use super::{Launch, Launcher, Progress, Sender};
 use crate::{
     api::ids::Token,
     rules::{
@@ -15,21 +15,24 @@ use crate::{
     },
 };
 
-/// Returns the launches to close.
-pub fn decide(launcher: &Launcher, facts: &Facts, plan: &mut Plan) -> Vec<Token> {
+/// Returns the launches to sign, and those to close.
+pub fn decide(launcher: &Launcher, facts: &Facts, plan: &mut Plan) -> (Vec<Launch>, Vec<Token>) {
     for scope in facts.launches.values().map(|open| &open.launch.scope).sorted().dedup() {
         plan.watch(Interest { scope: scope.clone(), instance: None });
     }
-    let mut close = Vec::new();
+    let (mut sign, mut close) = (Vec::new(), Vec::new());
     for open in facts.launches.values() {
         let launch = &open.launch;
         let accounted_for = account_for_instances(launch, facts, plan);
-        let progress = launcher.progress(&launch.token);
+        let is_ours = launch.sender.term == facts.start.seed;
+        let progress = if is_ours { launcher.progress(&launch.token) } else { Progress::UNKNOWN };
         if plan.errands.is_busy_with(&Task::launching(&launch.token)) {
             continue;
         }
         if is_answered(open, progress, facts) {
             close.extend(accounted_for.then(|| launch.token.clone()));
+        } else if !is_ours {
+            sign.push(Launch { sender: Sender { term: facts.start.seed.clone(), inherited: true }, ..launch.clone() });
         } else {
             let first = progress == Progress::Unsent;
             let reason =
@@ -41,7 +44,7 @@ pub fn decide(launcher: &Launcher, facts: &Facts, plan: &mut Plan) -> Vec<Token>
             }
         }
     }
-    close
+    (sign, close)
 }
 
 fn is_answered(open: &OpenLaunch, progress: Progress, facts: &Facts) -> bool {

@@ -87,7 +87,11 @@ async fn on_openshift_it_applies_spreads_over_zones_and_an_observer_can_change_n
     until("a remediator's rights are gathered", 60, remediates).await;
 
     // As docs/takeover.md says to go back to observing.
-    let leftovers = ["rolebinding/machinist-remediation", "validatingwebhookconfiguration/machinist"];
+    let leftovers = [
+        "rolebinding/machinist-remediation",
+        "clusterrole/machinist-remediation",
+        "validatingwebhookconfiguration/machinist",
+    ];
     assert!(cluster.kubectl(&[&["delete"][..], &leftovers].concat()).status.success());
     apply(&cluster, &home, &format!("observe --platform openshift --cluster-id demo --autoscale {EPHEMERAL}"));
     for namespace in ["openshift-machine-api", "machinist", "default", "kube-system", "openshift-config-managed"] {

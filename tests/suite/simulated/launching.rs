@@ -324,3 +324,23 @@ fn a_launch_in_doubt_that_is_denied_ever_after_does_not_hold_its_machines_for_ev
         one_instance_each(world, "workers", 0).await;
     });
 }
+
+#[test]
+fn a_refused_launch_stays_open_if_another_leader_has_signed_it_meanwhile() {
+    story(async |world| {
+        let open =
+            async || world.kube.get(&Resource::CONFIG_MAPS, keys::LEDGER).await.unwrap().unwrap_or_default().data;
+        world.ec2.model().capacity = Some(0);
+        world.ec2.model().timing.call = Duration::from_secs(3);
+        world.machine_set("workers", 1, json!({}), json!({})).await;
+        until("a launch is open", 60, async || !open().await.is_empty()).await;
+        let (token, launch) = open().await.pop_first().unwrap();
+        let mut launch: serde_json::Value = serde_json::from_str(&launch).unwrap();
+        launch["sender"] = json!({"term": "rival", "inherited": true});
+        world.patch(&Resource::CONFIG_MAPS, keys::LEDGER, json!({"data": {&token: launch.to_string()}})).await;
+        world.pass(60).await;
+        assert!(open().await.get(&token).is_some_and(|launch| !launch.contains("rival")), "the rival may have sent it");
+        world.ec2.model().capacity = None;
+        one_instance_each(world, "workers", 1).await;
+    });
+}
