@@ -1,6 +1,6 @@
 //! How fast the built-in autoscaler decides, and how soon a pending pod leads to RunInstances.
 //!
-//! `. tests/tools.sh && cargo bench --bench autoscaler`
+//! `bench/run --bench autoscaler`
 
 #[allow(dead_code, unused_imports)]
 #[path = "../tests/suite/support/mod.rs"]
