@@ -9,6 +9,9 @@ use jiff::{
 
 use crate::api::time::WallTime;
 
+/// interim panics on a longer one.
+const LONGEST_WORD: usize = 15;
+
 /// An instant, or a whole day.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Moment {
@@ -66,7 +69,7 @@ impl Moment {
             let time = zone.to_ambiguous_timestamp(time).unambiguous();
             time.map(instant).map_err(|_| "the clocks changed at that time; add its offset, such as +01:00".to_owned())
         };
-        let has_clock = text.contains(':');
+        let (has_clock, is_no_letter) = (text.contains(':'), |c: char| !c.is_alphabetic());
         if let Ok(time) = text.parse() {
             Ok(instant(time))
         } else if let Ok(time) = text.parse::<DateTime>() {
@@ -78,7 +81,8 @@ impl Moment {
             now.checked_sub(span.abs()).map(|then| instant(then.timestamp())).map_err(|_| unknown())
         } else if text.contains('/') {
             Err("a date with slashes can be read two ways; write it as 2026-03-02".into())
-        } else if !text.contains(char::is_alphabetic) {
+        } else if !text.contains(char::is_alphabetic) || text.split(is_no_letter).any(|word| word.len() > LONGEST_WORD)
+        {
             Err(unknown())
         } else {
             let words = text.to_lowercase();
@@ -148,6 +152,7 @@ mod tests {
             ("2026-10-25 02:30", "clocks changed"),
             ("next friday", "yet to come"),
             ("10", "such as"),
+            ("thedaybeforeyesterday", "such as"),
         ] {
             assert!(read(text).unwrap_err().contains(cause), "{text}");
         }
