@@ -131,5 +131,9 @@ async fn a_broken_object_can_be_scaled_and_deleted_and_who_asked_is_recorded() {
         ("set workers", Request::Scale { replicas: 2 }),
         ("machine broken", Request::Delete),
     ];
-    assert_eq!(asked.collect::<Vec<_>>(), expected.map(|(object, request)| (object.into(), request, "admin".into())));
+    // The API server asks again when a write meets a conflict.
+    assert_eq!(
+        itertools::Itertools::dedup(asked).collect::<Vec<_>>(),
+        expected.map(|(object, request)| (object.into(), request, "admin".into()))
+    );
 }

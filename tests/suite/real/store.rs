@@ -2,6 +2,7 @@ use std::fs;
 
 use machinist::{
     journal::{Folder, History, Journal},
+    rules::own::Own,
     sim::World,
 };
 
@@ -62,8 +63,14 @@ fn a_saved_state_is_what_folding_the_whole_log_gives() {
     let mut history = History::open(&folder).unwrap();
     let (_, mut folded) = history.beginning().unwrap();
     records(&mut history).iter().for_each(|record| folded.fold(record, &mut Default::default()));
-    let (journal, loaded) = futures::executor::block_on(Journal::open(&folder)).unwrap();
+    let (journal, mut loaded) = futures::executor::block_on(Journal::open(&folder)).unwrap();
+    assert!(journal.saved.0 > 0);
     drop(journal);
+    // The daemon also saves the actors that have had nothing to remember.
+    for state in [&mut loaded, &mut folded] {
+        let actors = std::mem::take(&mut state.actors).into_values().filter(|own| *own != Own::new(own.actor.clone()));
+        state.actors = actors.map(|own| (own.actor.clone(), own)).collect();
+    }
     assert_eq!(serde_json::json!(loaded), serde_json::json!(folded));
 
     World::simulate(&folder, DAWN, async |world| {
