@@ -70,10 +70,16 @@ impl Commands {
                 set().patch(&["status"], json!({"status": status}), seen).await?;
             }
             Action::Ledger { version, open, close } => {
-                swapped(ledger::write(kube, version.as_deref(), open, close).await, ledger::read(kube), seen).await?
+                let written = ledger::write(kube, version.as_deref(), open, close).await;
+                swapped(written, ledger::read_after(kube, version.as_deref()), seen).await?
             }
             Action::Book { version, book } => {
-                swapped(book::write(kube, version.as_deref(), book).await, book::read(kube), seen).await?
+                swapped(
+                    book::write(kube, version.as_deref(), book).await,
+                    async { book::read(kube).await.map(|book| vec![book]) },
+                    seen,
+                )
+                .await?
             }
             Action::CheckStatus(status) => {
                 let ActorId::Check(name) = &order.decision.actor else {
@@ -158,11 +164,11 @@ impl Commands {
 /// Reports one of our ConfigMaps as it was written, or else as it is: the write may have lost to another.
 async fn swapped(
     written: Result<Input, Failure>,
-    reread: impl Future<Output = Result<Input, Failure>>,
+    reread: impl Future<Output = Result<Vec<Input>, Failure>>,
     seen: &mut Vec<Input>,
 ) -> Done {
     if written.is_err() {
-        seen.extend(reread.await.ok());
+        seen.extend(reread.await.unwrap_or_default());
     }
     written.map(|contents| seen.push(contents))
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Kube, Raw, Resource};
+use super::{Kube, Raw, Resource, sight::MACHINES};
 use crate::{
     actors::Input,
     api::{ids::Token, keys::LEDGER as NAME},
@@ -14,6 +14,18 @@ use crate::{
 
 pub async fn read(kube: &Kube) -> Result<Input, Failure> {
     contents(kube.get(&Resource::CONFIG_MAPS, NAME).await?.unwrap_or_default())
+}
+
+/// For when a write on `known` has failed. Another leader may have launched, claimed and closed meanwhile, and the watch
+/// need not show those claims yet. So a changed ledger comes only with the Machines as they were after it.
+pub async fn read_after(kube: &Kube, known: Option<&str>) -> Result<Vec<Input>, Failure> {
+    let ledger = kube.get(&Resource::CONFIG_MAPS, NAME).await?.unwrap_or_default();
+    let mut seen = Vec::new();
+    if ledger.metadata.resource_version.as_deref() != known {
+        seen = kube.list(&MACHINES.resource, &[], |raw| Some(Input::Sighted(MACHINES.sighting(&raw)))).await?;
+    }
+    seen.push(contents(ledger)?);
+    Ok(seen)
 }
 
 /// Succeeds only on the version that was decided on, so of two daemons only one can open a launch.
