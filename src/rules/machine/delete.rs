@@ -12,8 +12,8 @@ use crate::{
     rules::{action::Action, event::Outcome, plan::Plan, reason::Reason, record::Decision, seen::InstanceState},
 };
 
-/// When a consistent read last looked for the Node. The watch may lack one that has joined, which would then go
-/// undrained, or be left behind.
+/// When the Node was last looked for with a consistent read, or deleted.
+/// The watch may lack one that has joined, which would then go undrained, or be left behind.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Searched {
     #[default]
@@ -26,7 +26,7 @@ impl Searched {
     pub fn learn(&mut self, decision: &Decision, outcome: &Outcome) {
         match (&decision.action, outcome, &decision.reason) {
             (Action::FindNode, Outcome::Done, Reason::Deleting) => *self = Self::WhileAlive,
-            (Action::FindNode, Outcome::Done, _) => *self = Self::AfterEnd,
+            (Action::FindNode | Action::DeleteNode, Outcome::Done, _) => *self = Self::AfterEnd,
             _ => {}
         }
     }
