@@ -79,7 +79,7 @@ fn make_apart(path: &Path, records: u64, turn_by_turn: u64) {
 
 /// Ends as a daemon does that is killed just before a save, after retention has cut: the slowest journal to open.
 fn make_journal(folder: &Folder, records: u64, turn_by_turn: u64) {
-    let (mut journal, _) = futures::executor::block_on(Journal::open(folder)).unwrap();
+    let (mut journal, _) = support::open_journal(folder).unwrap();
     let (mut world, mut waiting, mut commits) = (world::World::new(DAWN), Vec::new(), Vec::new());
     let (mut turns, dropped) = (0, 2 * Sizes::default().file);
     let save_every = Journal::save_every(5000);

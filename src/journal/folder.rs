@@ -20,6 +20,16 @@ use crate::{
 #[display("{}", _0.display())]
 pub struct Folder(PathBuf);
 
+/// Holds a folder until it is dropped.
+pub(super) struct Lock(File);
+
+impl Drop for Lock {
+    /// Closing is not enough: a child that another thread is starting has a copy of the file, and so the lock.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
+
 impl Folder {
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self(path.into())
@@ -69,20 +79,20 @@ impl Folder {
         private::claim(&self.0).with_context(|| format!("cannot create the data folder {self}"))
     }
 
-    /// Keeps others out for as long as the file is open. None if someone else has the folder.
-    pub(super) fn lock(&self) -> Result<Option<File>> {
+    /// Keeps others out. None if someone else has the folder.
+    pub(super) fn lock(&self) -> Result<Option<Lock>> {
         self.create()?;
         self.try_lock(File::try_lock)
     }
 
-    pub(super) fn lock_shared(&self) -> Result<Option<File>> {
+    pub(super) fn lock_shared(&self) -> Result<Option<Lock>> {
         self.try_lock(File::try_lock_shared)
     }
 
-    fn try_lock(&self, lock: fn(&File) -> Result<(), TryLockError>) -> Result<Option<File>> {
+    fn try_lock(&self, lock: fn(&File) -> Result<(), TryLockError>) -> Result<Option<Lock>> {
         let folder = File::open(&self.0).with_context(|| format!("cannot open the data folder {self}"))?;
         match lock(&folder) {
-            Ok(()) => Ok(Some(folder)),
+            Ok(()) => Ok(Some(Lock(folder))),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("cannot lock {self}")),
         }
@@ -221,4 +231,20 @@ fn copy_tree(from: &Path, to: &Path) -> std::io::Result<()> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_of_the_locked_file_does_not_keep_the_folder() {
+        let home = tempfile::tempdir().unwrap();
+        let folder = Folder::new(home.path().join("data"));
+        let lock = folder.lock().unwrap().unwrap();
+        let _inherited = lock.0.try_clone().unwrap();
+        assert!(folder.lock().unwrap().is_none());
+        drop(lock);
+        assert!(folder.lock().unwrap().is_some());
+    }
 }

@@ -3,10 +3,7 @@
 //! Every change has the same three steps: add to the shelf and sync; commit the catalog in sled; remove what the catalog
 //! no longer names.
 
-use std::{
-    fs::File,
-    sync::{Arc, Mutex, MutexGuard},
-};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Serialize, de::DeserializeOwned};
@@ -16,6 +13,7 @@ use super::{
     block::Block,
     catalog::{Catalog, Snapshot},
     checkpoint::Checkpoint,
+    folder::Lock,
     frame,
     live::{Entry, Live, Write},
     shelf::{Name, Shelf},
@@ -34,7 +32,7 @@ struct Shared {
     shelf: Shelf,
     opened_at: Link,
     /// The data folder's lock, so that no one else opens the store until its last user here is done.
-    _lock: Option<File>,
+    _lock: Option<Lock>,
 }
 
 struct Held {
@@ -47,7 +45,7 @@ struct Held {
 }
 
 impl Store {
-    pub(super) fn new(live: Live, shelf: Shelf, lock: Option<File>) -> Result<Self> {
+    pub(super) fn new(live: Live, shelf: Shelf, lock: Option<Lock>) -> Result<Self> {
         let catalog: Catalog = live.get(Entry::Catalog)?.context("its catalog is missing")?;
         let mut held = Held { head: catalog.sealed(), turns: 0, in_doubt: false, catalog };
         for turn in live.tail()? {

@@ -8,7 +8,7 @@ use super::{
     Folder, History, Link, Live, Retention, Store,
     block::{Run, Stretch},
     checkpoint::Checkpoint,
-    folder::is_disk_full,
+    folder::{Lock, is_disk_full},
     private,
     socket::{self, Server},
     volume::Batch,
@@ -96,7 +96,7 @@ impl Journal {
         Ok((journal, state))
     }
 
-    fn resume(folder: &Folder, lock: File, format: u32, live: Live) -> Result<Self> {
+    fn resume(folder: &Folder, lock: Lock, format: u32, live: Live) -> Result<Self> {
         migrations::run(migrations::STEPS, &live, format, |format| folder.set_format(format))?;
         private::close(folder.shelf().path())?;
         let store = Store::new(live, folder.shelf(), Some(lock))?;

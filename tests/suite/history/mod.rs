@@ -63,7 +63,7 @@ async fn until_hour(clock: Clock, hours_after_dawn: u64) {
 }
 
 fn open(home: &Home) -> Journal {
-    futures::executor::block_on(Journal::open(&folder(home))).unwrap().0
+    open_journal(&folder(home)).unwrap().0
 }
 
 /// Every file under `path`.

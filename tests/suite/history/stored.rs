@@ -88,7 +88,7 @@ impl Subject {
             Step::Save => self.journal.as_mut().unwrap().save(&self.state).unwrap(),
             Step::Reopen => {
                 self.journal = None;
-                let (journal, state) = futures::executor::block_on(Journal::open(&folder(&self.home))).unwrap();
+                let (journal, state) = open_journal(&folder(&self.home)).unwrap();
                 assert_eq!(serde_json::json!(state), serde_json::json!(self.state));
                 self.journal.insert(journal).sizes = self.sizes;
             }
@@ -224,7 +224,7 @@ proptest! {
             prop_assert!(written.get(end).is_none_or(|next| damage.is_some() && next.seq == next.stamp.turn));
             compare(&mut history, written).unwrap();
         }
-        match futures::executor::block_on(Journal::open(&folder(&home))) {
+        match open_journal(&folder(&home)) {
             Ok((journal, _)) => prop_assert_eq!(journal.head().seq.0, written.len() as u64),
             Err(_) => prop_assert!(files(&home) == harmed, "a refused folder was changed"),
         }
@@ -315,7 +315,7 @@ fn sealed_records_outlive_the_loss_of_sled() {
     for name in ["FORMAT", "HEAD"] {
         fs::remove_file(home.path("data").join(name)).unwrap();
     }
-    assert!(futures::executor::block_on(Journal::open(&folder(&home))).is_err(), "it passed for a new folder");
+    assert!(open_journal(&folder(&home)).is_err(), "it passed for a new folder");
 }
 
 #[test]

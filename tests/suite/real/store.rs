@@ -1,7 +1,7 @@
 use std::fs;
 
 use machinist::{
-    journal::{Folder, History, Journal},
+    journal::{Folder, History},
     rules::own::Own,
     sim::World,
 };
@@ -21,7 +21,7 @@ fn used(home: &Home, machines: u32) -> Folder {
 
 fn assert_refused_untouched(home: &Home, folder: &Folder, why: &str) {
     let before = contents(folder.path());
-    let error = futures::executor::block_on(Journal::open(folder)).err().expect("the store is refused").to_string();
+    let error = open_journal(folder).err().expect("the store is refused").to_string();
     assert!(error.contains(why), "{error}");
     assert!(home.refuse(&["audit"]).contains(why));
     assert!(before == contents(folder.path()), "the store was changed");
@@ -63,7 +63,7 @@ fn a_saved_state_is_what_folding_the_whole_log_gives() {
     let mut history = History::open(&folder).unwrap();
     let (_, mut folded) = history.beginning().unwrap();
     records(&mut history).iter().for_each(|record| folded.fold(record, &mut Default::default()));
-    let (journal, mut loaded) = futures::executor::block_on(Journal::open(&folder)).unwrap();
+    let (journal, mut loaded) = open_journal(&folder).unwrap();
     assert!(journal.saved.0 > 0);
     drop(journal);
     // The daemon also saves the actors that have had nothing to remember.
@@ -77,7 +77,7 @@ fn a_saved_state_is_what_folding_the_whole_log_gives() {
         world.start().await;
         world.stop().await;
     });
-    let (journal, saved) = futures::executor::block_on(Journal::open(&folder)).unwrap();
+    let (journal, saved) = open_journal(&folder).unwrap();
     assert_eq!(journal.saved, saved.seq);
     assert_eq!(serde_json::json!(saved.facts.machines), serde_json::json!(folded.facts.machines));
 }

@@ -3,11 +3,12 @@
 use machinist::{
     api::{ids::InstanceId, time::WallTime},
     history::replay::replay,
-    journal::{Folder, History},
+    journal::{Folder, History, Journal},
     rules::{
         action::Verb,
         record::{Decision, Record},
         seen::MachineSeen,
+        state::State,
     },
     sim::{World, until},
 };
@@ -48,6 +49,11 @@ pub fn story(script: impl AsyncFnOnce(&mut World)) -> Told {
     let told = Told(records(&mut history));
     std::fs::remove_dir_all(temporary).unwrap();
     told
+}
+
+/// As the daemon does, which may have to wait for the folder.
+pub fn open_journal(folder: &Folder) -> anyhow::Result<(Journal, State)> {
+    tokio::runtime::Builder::new_current_thread().enable_time().build()?.block_on(Journal::open(folder))
 }
 
 pub fn records(history: &mut History) -> Vec<Record> {
