@@ -13,8 +13,8 @@ use crate::{
     },
 };
 
-pub async fn read(kube: &Kube) -> Result<Input, Failure> {
-    book(kube.get(&Resource::CONFIG_MAPS, BOOK).await?.unwrap_or_default())
+pub async fn read(kube: &Kube) -> Result<Vec<Input>, Failure> {
+    Ok(vec![book(kube.get(&Resource::CONFIG_MAPS, BOOK).await?.unwrap_or_default())?])
 }
 
 pub async fn write(kube: &Kube, version: Option<&str>, new: &Book) -> Result<Input, Failure> {

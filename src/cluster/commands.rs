@@ -74,12 +74,7 @@ impl Commands {
                 swapped(written, ledger::read_after(kube, version.as_deref()), seen).await?
             }
             Action::Book { version, book } => {
-                swapped(
-                    book::write(kube, version.as_deref(), book).await,
-                    async { book::read(kube).await.map(|book| vec![book]) },
-                    seen,
-                )
-                .await?
+                swapped(book::write(kube, version.as_deref(), book).await, book::read(kube), seen).await?
             }
             Action::CheckStatus(status) => {
                 let ActorId::Check(name) = &order.decision.actor else {

@@ -12,19 +12,21 @@ use crate::{
     },
 };
 
+/// Only for before the Machines are first listed.
 pub async fn read(kube: &Kube) -> Result<Input, Failure> {
-    contents(kube.get(&Resource::CONFIG_MAPS, NAME).await?.unwrap_or_default())
+    contents(fetch(kube).await?)
 }
 
-/// For when a write on `known` has failed. Another leader may have launched, claimed and closed meanwhile, and the watch
-/// need not show those claims yet. So a changed ledger comes only with the Machines as they were after it.
+/// Since `known`, another leader may have launched, claimed and closed, and the watch need not show those claims yet. So
+/// a changed ledger comes only with the Machines as they were after it.
 pub async fn read_after(kube: &Kube, known: Option<&str>) -> Result<Vec<Input>, Failure> {
-    let ledger = kube.get(&Resource::CONFIG_MAPS, NAME).await?.unwrap_or_default();
-    let mut seen = Vec::new();
-    if ledger.metadata.resource_version.as_deref() != known {
+    let ledger = fetch(kube).await?;
+    let changed = ledger.metadata.resource_version.as_deref() != known;
+    let (ledger, mut seen) = (contents(ledger)?, Vec::new());
+    if changed {
         seen = kube.list(&MACHINES.resource, &[], |raw| Some(Input::Sighted(MACHINES.sighting(&raw)))).await?;
     }
-    seen.push(contents(ledger)?);
+    seen.push(ledger);
     Ok(seen)
 }
 
@@ -33,6 +35,10 @@ pub async fn write(kube: &Kube, version: Option<&str>, open: &[Launch], close: &
     let opened = open.iter().map(|launch| (launch.token.to_string(), json!(launch).to_string().into()));
     let data: Map<_, _> = opened.chain(close.iter().map(|token| (token.to_string(), Value::Null))).collect();
     contents(kube.swap(&Resource::CONFIG_MAPS, NAME, version, json!({"data": data})).await?)
+}
+
+async fn fetch(kube: &Kube) -> Result<Raw, Failure> {
+    Ok(kube.get(&Resource::CONFIG_MAPS, NAME).await?.unwrap_or_default())
 }
 
 fn contents(map: Raw) -> Result<Input, Failure> {

@@ -24,13 +24,23 @@ const RETRY: Duration = Duration::from_secs(2);
 const INFRASTRUCTURE_POLL: Duration = Duration::from_secs(30);
 
 pub fn watch_all(kube: &Kube, inbox: &Inbox) {
-    for watched in [&sight::MACHINES, &sight::SETS, &sight::NODES, &sight::CHECKS, &sight::CONTROLS] {
+    for watched in [&sight::SETS, &sight::NODES, &sight::CHECKS, &sight::CONTROLS] {
         actix::spawn(watch(watched, kube.clone(), inbox.clone()));
     }
     super::bystander::watch(kube, inbox);
     actix::spawn(poll_infrastructure(kube.clone(), inbox.clone()));
-    actix::spawn(read_once(Kind::Ledger, ledger::read, kube.clone(), inbox.clone()));
+    actix::spawn(ledger_then_machines(kube.clone(), inbox.clone()));
     actix::spawn(read_once(Kind::Book, book::read, kube.clone(), inbox.clone()));
+}
+
+/// A launch that is no longer in the ledger is known only by its Machines' claims, so they must not be older than it.
+async fn ledger_then_machines(kube: Kube, inbox: Inbox) {
+    let first = ledger::read(&kube).await;
+    actix::spawn(watch(&sight::MACHINES, kube.clone(), inbox.clone()));
+    match first {
+        Ok(ledger) => inbox.send([ledger, Input::Event(Event::Synced(Kind::Ledger))]),
+        Err(_) => read_once(Kind::Ledger, async |kube| ledger::read_after(kube, None).await, kube, inbox).await,
+    }
 }
 
 async fn watch(watched: &'static Watched, kube: Kube, inbox: Inbox) {
@@ -86,10 +96,10 @@ async fn poll_infrastructure(kube: Kube, inbox: Inbox) {
 }
 
 /// Once is enough: after this only we write it, and a write that finds otherwise reads it again.
-async fn read_once(kind: Kind, read: impl AsyncFn(&Kube) -> Result<Input, Failure>, kube: Kube, inbox: Inbox) {
+async fn read_once(kind: Kind, read: impl AsyncFn(&Kube) -> Result<Vec<Input>, Failure>, kube: Kube, inbox: Inbox) {
     loop {
         match read(&kube).await {
-            Ok(contents) => return inbox.send([contents, Input::Event(Event::Synced(kind))]),
+            Ok(seen) => return inbox.send(seen.into_iter().chain([Input::Event(Event::Synced(kind))])),
             Err(failure) => tracing::warn!("cannot read machinist's own ConfigMap: {}", plain(failure)),
         }
         sleep(RETRY).await;

@@ -1,8 +1,10 @@
 use std::{cell::Cell, rc::Rc, time::Duration};
 
 use machinist::{
+    api::keys,
+    cluster::Resource,
     leadership::{LEASES, STOCK_LEASES, Standing, Takeover},
-    sim::{Replica, World, until},
+    sim::{CLUSTER, Replica, World, provider_spec, until},
 };
 use serde_json::json;
 
@@ -132,5 +134,34 @@ fn leases_that_lapsed_are_not_seized_back_unasked() {
         let daemon = world.replica("b");
         world.pass(600).await;
         assert_eq!((daemon.standing(), stock.get()), (Standing::Lapsed, 4));
+    });
+}
+
+#[test]
+fn a_leader_that_starts_while_another_closes_a_launch_does_not_repeat_it() {
+    story(async |world| {
+        world.stop().await;
+        world.ec2.model().timing.invisible = Duration::from_secs(60);
+        let spec = json!({"providerSpec": {"value": provider_spec(json!({}))}});
+        let metadata = json!({"name": "lone", "labels": {keys::CLUSTER: CLUSTER}, "finalizers": [keys::FINALIZER]});
+        world.create(&Resource::MACHINES, json!({"metadata": metadata, "spec": spec})).await;
+
+        // It lists the Machine with no instance, hears no more of it, and reads the ledger only after the launch.
+        world.cluster.server().watch_lag.insert("machines", Duration::from_secs(30));
+        world.cluster.server().refusals.insert("GET configmaps", 500);
+        let late = world.replica("b");
+        until_standing(&late, Standing::Leading, 5).await;
+        world.pass(1).await;
+        world.cluster.server().severed.insert("b");
+        world.cluster.server().refusals.clear();
+        world.start().await;
+        world.pass(4).await;
+        assert!(world.machine("lone").await.unwrap().claim().is_some());
+        assert!(world.kube.get(&Resource::CONFIG_MAPS, keys::LEDGER).await.unwrap().unwrap().data.is_empty());
+        world.crash().await;
+        world.cluster.server().severed.clear();
+
+        world.pass(20).await;
+        assert_eq!((late.standing(), world.ec2.model().instances.len()), (Standing::Leading, 1));
     });
 }
