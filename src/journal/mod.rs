@@ -13,7 +13,7 @@ mod import;
 mod index;
 mod live;
 mod opening;
-mod parallel;
+pub(crate) mod parallel;
 pub mod private;
 mod reader;
 mod retention;

@@ -15,7 +15,7 @@ use crate::{
         timeline::{Excerpt, Position, Timeline},
         why::{NoStory, Story, why_across},
     },
-    journal::{History, Period},
+    journal::{History, Period, parallel},
     text::plain,
 };
 
@@ -55,15 +55,18 @@ pub fn report(mut journals: Journals, period: Period) -> Result<Report> {
     let explained = machines.len().min(MOST_STORIES);
     let names = timeline.sets().map(SetName::as_str).chain(machines[..explained].iter().map(|name| name.as_str()));
     let mut stories = BTreeMap::new();
-    for name in names {
-        let mut told = match why_across(&mut journals.all, name, period) {
-            // The page then says so, and lists the lane's own decisions.
-            Err(error) if error.is::<NoStory>() => continue,
-            told => told?,
-        };
-        told.iter_mut().for_each(make_plain);
-        stories.insert(plain(name), told);
-    }
+    let tell = |name| match why_across(&mut journals.all.clone(), name, period) {
+        // The page then says so, and lists the lane's own decisions.
+        Err(error) if error.is::<NoStory>() => Ok(None),
+        told => Ok(Some((name, told?))),
+    };
+    parallel::map(parallel::cores(), names.map(Ok), tell, |told| {
+        if let Some((name, mut told)) = told {
+            told.iter_mut().for_each(make_plain);
+            stories.insert(plain(name), told);
+        }
+        Ok(())
+    })?;
 
     let summary = Summary { fleet: &Overview::of(state), begins: since, ends: until, live: false };
     let json = serde_json::to_string(&Contents { summary, excerpt: timeline.after(Position::default()), stories })?;
