@@ -41,7 +41,7 @@ const HURRY_FOR: Duration = Duration::from_secs(300);
 const WORTH_TELLING: Duration = Duration::from_secs(10);
 /// In a zone outage listings can fail while other zones still answer by id. After this, that is good enough.
 const DO_WITHOUT_LISTING: Duration = Duration::from_secs(60);
-/// Half of what EC2 takes, which keeps a reply about as large as a page of a listing.
+/// Half of what EC2 takes, since a reply is held whole.
 const IDS_PER_CALL: usize = 500;
 
 pub struct Poller {

@@ -39,6 +39,9 @@ use crate::{
     },
 };
 
+/// Instances in a page of a listing. A page is held whole, as text and decoded.
+const PAGE: i32 = 250;
+
 #[async_trait(?Send)]
 impl Cloud for Aws {
     async fn has_own_credentials(&self, region: &Region) -> bool {
@@ -109,7 +112,7 @@ impl Ec2 for Sdk {
         let request = self.client.describe_instances().set_next_token(page);
         let reply = match query {
             Query::Ids(list) => request.set_instance_ids(ids(list)),
-            Query::Matching(filter) => request.set_filters(filters(std::slice::from_ref(filter))).max_results(500),
+            Query::Matching(filter) => request.set_filters(filters(std::slice::from_ref(filter))).max_results(PAGE),
         }
         .send()
         .await?;
