@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use itertools::Itertools;
-use machinist::{api::validate::source::documents, cluster::Resource, sim::until};
+use machinist::{api::validate::source::documents, cluster::Resource};
 use serde_json::json;
 
 use crate::{scale::time, support::Rig};
@@ -40,15 +40,8 @@ pub async fn run(count: u32) {
     command(&rig, "", &["manifests"]).await;
     command(&rig, "", &["demo", "--data-dir", "demo"]).await;
 
-    let issued = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
-    std::fs::write(rig.home.path("tls.crt"), issued.cert.pem()).unwrap();
-    std::fs::write(rig.home.path("tls.key"), issued.signing_key.serialize_pem()).unwrap();
-    rig.home.env.push(("MACHINIST_WEBHOOK__CERT_DIR", rig.home.path("").display().to_string()));
-    rig.home.env.push(("MACHINIST_WEBHOOK__LISTEN", "127.0.0.1:0".into()));
-    let daemon = rig.home.spawn(&["run"]);
-    until("the daemon is up", 60, async || daemon.log().contains("managing namespace")).await;
-    let url = daemon.log().split_whitespace().find(|word| word.starts_with("https://127.0.0.1")).unwrap().to_owned();
-    let trusted = [reqwest::Certificate::from_pem(issued.cert.pem().as_bytes()).unwrap()];
+    let trusted = [reqwest::Certificate::from_pem(rig.issue_certificate().as_bytes()).unwrap()];
+    let (_daemon, url) = rig.run_with_webhook().await;
     let client = reqwest::Client::builder().tls_certs_only(trusted).no_proxy().build().unwrap();
     for tags in [1, count] {
         let mut set = documents(WORKERS).unwrap()[0].json();

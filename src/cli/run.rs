@@ -98,8 +98,7 @@ async fn serve(settings: Settings, observing: bool) -> Result<()> {
         folder: folder.clone(),
     };
     probes::serve(settings.listen, probed)?;
-    let mut kube = Kube::connect(&settings.namespace).await?;
-    (kube.observing, kube.cluster) = (observing, settings.cluster());
+    let kube = reach_cluster(&settings, observing).await?;
     let (aws, webhook) = (Aws::new(settings.aws)?, Webhook::start(&settings, kube.clone())?);
     // Reading a queue takes its messages from whoever manages the fleet.
     let queue = (!settings.queue.url.is_empty() && !observing).then(|| settings.queue.region()).transpose()?;
@@ -122,6 +121,12 @@ async fn serve(settings: Settings, observing: bool) -> Result<()> {
     }
     tracing::info!("stopped");
     Ok(())
+}
+
+async fn reach_cluster(settings: &Settings, observing: bool) -> Result<Kube> {
+    let mut kube = Kube::connect(&settings.namespace).await?;
+    (kube.observing, kube.cluster) = (observing, settings.cluster());
+    Ok(kube)
 }
 
 /// The same for each start on this host and folder, and for no copy of the folder.
@@ -157,8 +162,7 @@ impl Daemon {
             let (settings, observing, aws) = (settings.clone(), *observing, self.aws.clone());
             let (queue, vitals, metrics) = (self.queue.clone(), self.vitals.subscribe(), self.metrics.clone());
             let start_executors = async move || {
-                let mut kube = Kube::connect(&settings.namespace).await?.fenced(fence);
-                (kube.observing, kube.cluster) = (observing, settings.cluster());
+                let kube = reach_cluster(&settings, observing).await?.fenced(fence);
                 if let Some(region) = queue {
                     let (aws, login) = (aws.clone(), Login::own(region));
                     let config = async move || aws.config(&login).await;

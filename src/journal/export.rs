@@ -74,7 +74,7 @@ impl Trailer {
 
 /// Writes the records of `period`, and returns their number.
 pub fn export(history: &mut History, period: Period, out: &mut dyn Write) -> Result<u64> {
-    let before = period.since.map(|since| history.seq_at(WallTime(since.0 - 1))).transpose()?;
+    let before = history.seq_before(period)?;
     let through = period.until.map(|until| history.seq_at(until)).transpose()?.unwrap_or(Seq::LAST);
     let (after, state) = history.state_at(before.unwrap_or_default())?;
     let mut file = Exporter::begin(out, after, Some(state))?;

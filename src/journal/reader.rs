@@ -212,6 +212,11 @@ impl History {
         Ok(records.iter().find(|record| record.stamp.time > time).map_or(Seq::LAST, |record| Seq(record.seq.0 - 1)))
     }
 
+    /// The last record before `period`, if it has a beginning.
+    pub fn seq_before(&mut self, period: Period) -> Result<Option<Seq>> {
+        period.since.map(|since| self.seq_at(WallTime(since.0 - 1))).transpose()
+    }
+
     /// The state after the last record.
     pub fn latest(&mut self) -> Result<State> {
         Ok(self.state_at(Seq::LAST)?.1)

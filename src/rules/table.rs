@@ -11,16 +11,11 @@ use serde::{Deserialize, Serialize};
 pub struct Table<K, V>(FxHashMap<K, V>);
 
 impl<K: Ord + Hash, V> Table<K, V> {
-    pub fn get(&self, key: &K) -> Option<&V> {
-        self.0.get(key)
-    }
-
-    /// Spares making a key of a name.
-    pub fn named(&self, name: &str) -> Option<&V>
+    pub fn get<Q: Eq + Hash + ?Sized>(&self, key: &Q) -> Option<&V>
     where
-        K: std::borrow::Borrow<str>,
+        K: std::borrow::Borrow<Q>,
     {
-        self.0.get(name)
+        self.0.get(key)
     }
 
     pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {

@@ -38,7 +38,14 @@ pub struct Times {
 impl Times {
     pub fn period(&self) -> Result<Period> {
         let (since, until) = (self.since.map(|since| since.first), self.until.map(|until| until.last));
-        ensure!(since.zip(until).is_none_or(|(since, until)| since <= until), "--since is later than --until");
+        if let Some((since, until)) = since.zip(until) {
+            ensure!(
+                since <= until,
+                "--since is later than --until: they are read as {} and {}",
+                local(since),
+                local(until)
+            );
+        }
         Ok(Period { since, until })
     }
 }

@@ -53,8 +53,7 @@ impl Timeline {
 
     /// Says whether this journal has a part in the period.
     fn begin(&mut self, history: &mut History, is_last: bool) -> Result<bool> {
-        let before = self.period.since.map(|since| history.seq_at(WallTime(since.0 - 1))).transpose()?;
-        let (at, state) = match before {
+        let (at, state) = match history.seq_before(self.period)? {
             Some(Seq::LAST) if !is_last => return Ok(false),
             Some(seq) if seq > history.start().seq => history.state_at(seq)?,
             _ => history.beginning()?,

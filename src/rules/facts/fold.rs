@@ -138,7 +138,7 @@ impl Facts {
         if before != after {
             for (uid, claim) in before.iter().chain(&after) {
                 let named = claim.as_ref().and_then(|id| self.instances.get(id)?.slot.clone());
-                for slot in named.into_iter().chain(self.index.slots.get(uid).cloned()) {
+                for slot in named.into_iter().chain(self.index.slots.get(*uid).cloned()) {
                     self.account_for(&slot, woken);
                 }
             }
@@ -268,7 +268,7 @@ impl Facts {
     fn wake_for_instance(&self, instance: &InstanceSeen, woken: &mut Woken) {
         self.wake_claimants(&instance.id, woken);
         woken.extend(instance.state.is_ending().then_some(ActorId::Brake));
-        let named = instance.tags.get(keys::NAME_TAG).and_then(|name| self.machines.named(name));
+        let named = instance.tags.get(keys::NAME_TAG).and_then(|name| self.machines.get(name.as_str()));
         woken.extend(named.map(|named| ActorId::Machine(named.seen.name.clone())));
         woken.extend(named.filter(|named| named.needs_instance()).map(|_| ActorId::Launcher));
         let meant_for = |slot: &Slot| self.launches.get(&slot.token)?.launch.machines.get(slot.index as usize);

@@ -24,7 +24,7 @@ pub fn is_listed(set: &SetSeen, machine: &MachineSeen) -> bool {
 /// The listed Machines that are still members.
 pub fn members<'a>(set: &SetSeen, facts: &'a Facts) -> BTreeMap<&'a MachineName, &'a MachineFacts> {
     let listed = entries(set.annotations.get(RETIRED))
-        .filter_map(|(name, uid)| facts.machines.get(&name.into()).filter(|machine| machine.seen.uid.as_str() == uid));
+        .filter_map(|(name, uid)| facts.machines.get(name).filter(|machine| machine.seen.uid.as_str() == uid));
     let members = listed.filter(|machine| facts.roll.is_member(&machine.seen.name, &set.name));
     members.map(|machine| (&machine.seen.name, &**machine)).collect()
 }

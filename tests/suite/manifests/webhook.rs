@@ -21,14 +21,6 @@ fn said(output: &Output) -> String {
     String::from_utf8_lossy(&output.stderr).into()
 }
 
-/// Saves a new certificate, and returns it.
-fn issue(rig: &Rig) -> String {
-    let issued = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
-    std::fs::write(rig.home.path("tls.crt"), issued.cert.pem()).unwrap();
-    std::fs::write(rig.home.path("tls.key"), issued.signing_key.serialize_pem()).unwrap();
-    issued.cert.pem()
-}
-
 /// Applies the shipped configuration, pointed at `url`, and waits for the API server to take it up.
 async fn register(rig: &Rig, url: &str, certificate: &str, round: &str) {
     let printed = Home::new().printed("manage --platform kubernetes --cluster-id demo --webhook-from 127.0.0.1/32");
@@ -45,12 +37,8 @@ async fn register(rig: &Rig, url: &str, certificate: &str, round: &str) {
 }
 
 async fn start(rig: &mut Rig) -> (Process, String) {
-    let certificate = issue(rig);
-    rig.home.env.push(("MACHINIST_WEBHOOK__CERT_DIR", rig.home.path("").display().to_string()));
-    rig.home.env.push(("MACHINIST_WEBHOOK__LISTEN", "127.0.0.1:0".into()));
-    let daemon = rig.home.spawn(&["run"]);
-    until("the daemon is up", 60, async || daemon.log().contains("managing namespace")).await;
-    let url = daemon.log().split_whitespace().find(|word| word.starts_with("https://127.0.0.1")).unwrap().to_owned();
+    let certificate = rig.issue_certificate();
+    let (daemon, url) = rig.run_with_webhook().await;
     register(rig, &url, &certificate, "first").await;
     (daemon, url)
 }
@@ -74,7 +62,7 @@ async fn the_webhook_refuses_warns_defaults_renews_and_fails_open() {
         assert!(said(&accepted).contains(warning), "{accepted:?}");
     }
 
-    register(&rig, &url, &issue(&rig), "renewed").await;
+    register(&rig, &url, &rig.issue_certificate(), "renewed").await;
 
     infrastructure(&rig, json!({})).await;
     let on_openshift = apply(&rig, &sparse, &["--dry-run=server"]);

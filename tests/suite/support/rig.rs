@@ -9,11 +9,11 @@ use machinist::{
     api::validate::source::documents,
     cluster::Resource,
     install::crds,
-    sim::{SimCloud, Timing, User, play_kubelets, serve_ec2},
+    sim::{SimCloud, Timing, User, play_kubelets, serve_ec2, until},
 };
 use serde_json::{Value, json};
 
-use super::{Cluster, Home, servers::kubectl};
+use super::{Cluster, Home, Process, servers::kubectl};
 
 pub struct Rig {
     pub home: Home,
@@ -35,6 +35,24 @@ impl Rig {
         let mut home = cluster.home().await;
         home.env.push(("AWS_ENDPOINT_URL", format!("http://{address}")));
         Self { home, ec2, cluster }
+    }
+
+    /// Saves a new certificate for the webhook, and returns it.
+    pub fn issue_certificate(&self) -> String {
+        let issued = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+        fs::write(self.home.path("tls.crt"), issued.cert.pem()).unwrap();
+        fs::write(self.home.path("tls.key"), issued.signing_key.serialize_pem()).unwrap();
+        issued.cert.pem()
+    }
+
+    /// Starts a daemon that serves the certificate last issued, and returns it with its webhook's URL.
+    pub async fn run_with_webhook(&mut self) -> (Process, String) {
+        self.home.env.push(("MACHINIST_WEBHOOK__CERT_DIR", self.home.path("").display().to_string()));
+        self.home.env.push(("MACHINIST_WEBHOOK__LISTEN", "127.0.0.1:0".into()));
+        let daemon = self.home.spawn(&["run"]);
+        until("the daemon is up", 60, async || daemon.log().contains("managing namespace")).await;
+        let url = daemon.log().split_whitespace().find(|word| word.starts_with("https://127.0.0.1")).unwrap().into();
+        (daemon, url)
     }
 
     /// From now on the daemon gets its rights for OpenShift.
