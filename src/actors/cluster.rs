@@ -8,7 +8,7 @@ use super::{
     Inbox, Order,
     lanes::{Lane, Lanes},
 };
-use crate::cluster::{self, Announcement, Commands, Kube};
+use crate::cluster::{self, Announcement, Commands, Kube, Ledger};
 
 /// Events are a courtesy. Past this backlog they are dropped; the journal has it all.
 const EVENT_BACKLOG: usize = 20_000;
@@ -16,13 +16,16 @@ const EVENT_BACKLOG: usize = 20_000;
 pub struct ClusterActor {
     kube: Kube,
     inbox: Inbox,
+    ledger: Rc<Ledger>,
     commands: Rc<Commands>,
     lanes: Lanes,
 }
 
 impl ClusterActor {
     pub fn new(kube: Kube, inbox: Inbox) -> Self {
-        Self { commands: Rc::new(Commands::new(kube.clone())), kube, inbox, lanes: Lanes::default() }
+        let ledger = Rc::<Ledger>::default();
+        let commands = Rc::new(Commands::new(kube.clone(), ledger.clone()));
+        Self { kube, inbox, ledger, commands, lanes: Lanes::default() }
     }
 }
 
@@ -30,7 +33,7 @@ impl Actor for ClusterActor {
     type Context = Context<Self>;
 
     fn started(&mut self, _: &mut Context<Self>) {
-        cluster::watch_all(&self.kube, &self.inbox);
+        cluster::watch_all(&self.kube, &self.ledger, &self.inbox);
     }
 }
 

@@ -5,10 +5,7 @@ use std::net::IpAddr;
 use async_trait::async_trait;
 use futures::future::join_all;
 
-use super::{
-    Reply,
-    session::{Session, paced},
-};
+use super::{Reply, pacing::paced, session::Session};
 use crate::{
     api::{ids::InstanceId, provider::LoadBalancer},
     rules::{

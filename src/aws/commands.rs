@@ -3,10 +3,7 @@
 use futures::future::try_join_all;
 use itertools::Itertools;
 
-use super::{
-    Change, Query, Reply, Sessions, balancers, hosts,
-    session::{Session, paced, unsent},
-};
+use super::{Change, Query, Reply, Sessions, balancers, errors::unsent, hosts, pacing::paced, session::Session};
 use crate::{
     actors::{Input, Order},
     api::{

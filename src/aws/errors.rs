@@ -1,8 +1,11 @@
 //! Sorts AWS's error codes by what happens next.
 
-use crate::rules::failure::{Class, Failure};
+use std::collections::BTreeSet;
 
-pub const INSTANCE_NOT_FOUND: &str = "InvalidInstanceID.NotFound";
+use crate::{
+    api::ids::InstanceId,
+    rules::failure::{Class, Failure, INSTANCE_NOT_FOUND},
+};
 
 /// Only codes known to mean a wrong request can fail a Machine. Any other is waited out.
 pub fn classify(code: &str, http_status: u16, message: &str) -> Failure {
@@ -46,6 +49,23 @@ pub fn classify(code: &str, http_status: u16, message: &str) -> Failure {
     } else {
         Failure::new(class, code, message)
     }
+}
+
+/// A failure on the way to a call: nothing was sent, and nothing was learnt of any earlier attempt.
+pub fn unsent(failure: Failure) -> Failure {
+    Failure { class: if failure.class == Class::Throttled { Class::Throttled } else { Class::Denied }, ..failure }
+}
+
+/// One bad id fails a whole call. Returns those that `failure` names, and adds calls for the rest: two, if it names none.
+pub fn blame(failure: &Failure, ids: Vec<InstanceId>, calls: &mut Vec<Vec<InstanceId>>) -> Vec<InstanceId> {
+    let named: BTreeSet<_> = failure.message.split(|c: char| !c.is_alphanumeric() && c != '-').collect();
+    let alone = ids.len() == 1;
+    let (blamed, mut rest): (Vec<_>, Vec<_>) = ids.into_iter().partition(|id| alone || named.contains(id.as_str()));
+    if blamed.is_empty() {
+        calls.push(rest.split_off(rest.len() / 2));
+    }
+    calls.extend((!rest.is_empty()).then_some(rest));
+    blamed
 }
 
 #[cfg(test)]

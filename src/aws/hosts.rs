@@ -1,9 +1,6 @@
 //! Allocates and releases dedicated hosts.
 
-use super::{
-    Reply,
-    session::{Session, paced},
-};
+use super::{Reply, pacing::paced, session::Session};
 use crate::{
     api::provider::{Filter, HostId},
     rules::{
@@ -30,7 +27,7 @@ pub async fn allocate(claim: &HostClaim, session: &Session) -> Reply<HostId> {
     let tagged = HostQuery::Matching(Filter::new(format!("tag:{TOKEN_TAG}"), &claim.token));
     let earlier = match session.read(session.ec2.hosts(&tagged)).await {
         Err(failure) if failure.code == "UnauthorizedOperation" => Vec::new(),
-        listed => listed.map_err(super::session::unsent)?,
+        listed => listed.map_err(super::errors::unsent)?,
     };
     match earlier.into_iter().find(|host| !host.released) {
         Some(host) => Ok(host.id),

@@ -5,6 +5,9 @@ use std::{cell::RefCell, time::Duration};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
+use super::Reply;
+use crate::rules::failure::Class;
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Limit {
@@ -124,4 +127,14 @@ impl Pacer {
             balancer_calls: Pace::shared(Limit { burst: 40, per_second: 8.0 }),
         }
     }
+}
+
+/// Makes the call when `pace` allows.
+pub async fn paced<T>(pace: &Pace, call: impl Future<Output = Reply<T>>) -> Reply<T> {
+    pace.take(1).await;
+    call.await.inspect_err(|failure| {
+        if failure.class == Class::Throttled {
+            pace.empty();
+        }
+    })
 }

@@ -13,11 +13,7 @@ use tokio::{
     time::{Instant, sleep_until, timeout_at},
 };
 
-use super::{
-    Query, Reply, Sessions,
-    errors::INSTANCE_NOT_FOUND,
-    session::{Session, blame},
-};
+use super::{Query, Reply, Sessions, errors::blame, session::Session};
 use crate::{
     actors::{Inbox, Input},
     api::{
@@ -26,7 +22,7 @@ use crate::{
     },
     rules::{
         event::Event,
-        failure::Class,
+        failure::{Class, INSTANCE_NOT_FOUND},
         plan::{Interest, Watched},
         record::ActorId,
         seen::{InstanceSeen, Scope},
@@ -166,12 +162,7 @@ impl Poller {
             match session.describe(&Query::Ids(ids.clone()), |page| self.report(page, found)).await {
                 Ok(()) => missing.extend(ids.into_iter().filter(|id| !found.contains(id))),
                 Err(failure) if failure.code == INSTANCE_NOT_FOUND || failure.code == "InvalidInstanceID.Malformed" => {
-                    let (unknown, mut rest) = blame(&failure, ids);
-                    if unknown.is_empty() {
-                        calls.push(rest.split_off(rest.len() / 2));
-                    }
-                    missing.extend(unknown);
-                    calls.extend((!rest.is_empty()).then_some(rest));
+                    missing.extend(blame(&failure, ids, &mut calls));
                 }
                 Err(failure) => return Err(failure),
             }

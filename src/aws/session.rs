@@ -9,11 +9,12 @@ use tokio::{
 
 use super::{
     Cloud, Credentials, Ec2, Limits, Login, Query, Reply,
-    pacing::{Pace, Pacer},
+    errors::unsent,
+    pacing::{Pacer, paced},
 };
 use crate::{
     api::{
-        ids::{AccountId, InstanceId, Region, SecretName},
+        ids::{AccountId, Region, SecretName},
         provider::IpFamily,
     },
     cluster::Kube,
@@ -151,29 +152,6 @@ impl Sessions {
             )),
         }
     }
-}
-
-/// A failure on the way to a call: nothing was sent, and nothing was learnt of any earlier attempt.
-pub fn unsent(failure: Failure) -> Failure {
-    Failure { class: if failure.class == Class::Throttled { Class::Throttled } else { Class::Denied }, ..failure }
-}
-
-/// Makes the call when `pace` allows.
-pub async fn paced<T>(pace: &Pace, call: impl Future<Output = Reply<T>>) -> Reply<T> {
-    pace.take(1).await;
-    call.await.inspect_err(|failure| {
-        if failure.class == Class::Throttled {
-            pace.empty();
-        }
-    })
-}
-
-/// Splits `ids` into those that `failure` names and the rest. One bad id fails a whole call.
-pub fn blame(failure: &Failure, ids: Vec<InstanceId>) -> (Vec<InstanceId>, Vec<InstanceId>) {
-    let named: std::collections::BTreeSet<_> =
-        failure.message.split(|c: char| !c.is_alphanumeric() && c != '-').collect();
-    let alone = ids.len() == 1;
-    ids.into_iter().partition(|id| alone || named.contains(id.as_str()))
 }
 
 impl Session {

@@ -4,10 +4,7 @@ use std::{collections::BTreeMap, rc::Rc, time::Duration};
 
 use tokio::{sync::mpsc, time::sleep};
 
-use super::{
-    Reply, Sessions,
-    session::{Session, blame, paced},
-};
+use super::{Reply, Sessions, errors::blame, pacing::paced, session::Session};
 use crate::{
     actors::{Inbox, Input, Order},
     api::ids::InstanceId,
@@ -72,11 +69,7 @@ async fn terminate(session: &Session, ids: Vec<InstanceId>) -> BTreeMap<Instance
         pacer.terminated.give_back(ids.len());
         // An IAM condition on tags can deny one instance of many.
         let about_some = failure.is_verdict() || failure.code == "UnauthorizedOperation";
-        let (blamed, mut rest) = if about_some { blame(&failure, ids) } else { (ids, Vec::new()) };
-        if blamed.is_empty() {
-            calls.push(rest.split_off(rest.len() / 2));
-        }
-        calls.extend((!rest.is_empty()).then_some(rest));
+        let blamed = if about_some { blame(&failure, ids, &mut calls) } else { ids };
         let failure = Failure::new(failure.class, failure.code, failure.message);
         results.extend(blamed.into_iter().map(|id| (id, Err(failure.clone()))));
     }

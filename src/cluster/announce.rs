@@ -15,12 +15,14 @@ use crate::{
         health::Remedy,
         reason::Reason,
         record::{ActorId, Seq},
-        seen::HandsOff,
+        seen::{HandsOff, PodSeen},
     },
 };
 
 pub struct Announcement {
     kind: &'static str,
+    /// Set for a pod. All else is of the Machine API, and in our namespace.
+    pod_namespace: Option<String>,
     name: String,
     uid: Uid,
     warning: bool,
@@ -79,20 +81,39 @@ impl Announcement {
             Verb::Requeue | Verb::Fail => decision.reason.to_string(),
             verb => format!("{verb}{instance}: {}", decision.reason),
         };
-        Some(Self { kind, name, uid, warning, reason, message, seq: order.seq, time: order.time.whole_seconds() })
+        let (seq, time) = (order.seq, order.time);
+        Some(Self { kind, pod_namespace: None, name, uid, warning, reason, message, seq, time })
+    }
+
+    /// Under the reason that the cluster autoscaler uses, for `kubectl describe pod`.
+    pub(super) fn no_scale_up(pod: &PodSeen, order: &Order) -> Self {
+        Self {
+            kind: "Pod",
+            pod_namespace: Some(pod.namespace.clone()),
+            name: pod.name.clone(),
+            uid: pod.uid.clone(),
+            warning: false,
+            reason: "NotTriggerScaleUp",
+            message: order.decision.reason.to_string(),
+            seq: order.seq,
+            time: order.time,
+        }
     }
 
     pub async fn post(self, kube: &Kube) -> Result<(), Failure> {
-        let Self { kind, name, uid, warning, reason, message, seq, time } = self;
+        let Self { kind, pod_namespace, name, uid, warning, reason, message, seq, time } = self;
+        let (api_version, namespace) =
+            pod_namespace.as_ref().map_or((keys::API_VERSION, &kube.namespace), |of| ("v1", of));
+        let (events, time) = (Resource::EVENTS.within(namespace), time.whole_seconds());
         let event = json!({
             "metadata": {"name": format!("{uid}.{:x}.{:x}", time.0, seq.0)},
-            "involvedObject": {"apiVersion": keys::API_VERSION, "kind": kind, "namespace": kube.namespace, "name": name, "uid": uid},
+            "involvedObject": {"apiVersion": api_version, "kind": kind, "namespace": namespace, "name": name, "uid": uid},
             "type": if warning { "Warning" } else { "Normal" },
             "reason": reason,
             "message": format!("{message} (record {seq})"),
             "source": {"component": "machinist"},
             "firstTimestamp": time, "lastTimestamp": time, "count": 1,
         });
-        Ok(kube.request(Method::POST, &Resource::EVENTS, &[], &[], Some(&event)).await.map(|IgnoredAny| ())?)
+        Ok(kube.request(Method::POST, &events, &[], &[], Some(&event)).await.map(|IgnoredAny| ())?)
     }
 }

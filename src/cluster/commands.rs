@@ -9,10 +9,10 @@ use serde_json::json;
 use tokio::sync::Mutex;
 
 use super::{
-    Kube, Raw, book, drain, ledger,
+    Kube, Ledger, Raw, book, drain,
     patches::{adopt, machine_patch, owner_reference, status_patch, with_finalizer},
-    remediation,
-    sight::{self, CHECKS, CONTROLS, MACHINES, NODES, SETS},
+    remediation, repair,
+    sight::{self, CHECKS, MACHINES, NODES, SETS},
     target::{Done, Target},
 };
 use crate::{
@@ -37,13 +37,14 @@ pub struct Commands {
     kube: Kube,
     /// Templates are copied whole, unknown fields and all, so they come from the cluster and not from the journal.
     sets: Mutex<BTreeMap<String, Rc<Raw>>>,
+    ledger: Rc<Ledger>,
     attachments: super::volumes::Attachments,
     nodes: super::nodes::Search,
 }
 
 impl Commands {
-    pub fn new(kube: Kube) -> Self {
-        Self { kube, sets: Mutex::default(), attachments: Default::default(), nodes: Default::default() }
+    pub fn new(kube: Kube, ledger: Rc<Ledger>) -> Self {
+        Self { kube, ledger, sets: Mutex::default(), attachments: Default::default(), nodes: Default::default() }
     }
 
     pub async fn carry_out(&self, order: &Order, seen: &mut Vec<Input>) -> Result<Outcome, Failure> {
@@ -70,8 +71,8 @@ impl Commands {
                 set().patch(&["status"], json!({"status": status}), seen).await?;
             }
             Action::Ledger { version, open, close } => {
-                let written = ledger::write(kube, version.as_deref(), open, close).await;
-                swapped(written, ledger::read_after(kube, version.as_deref()), seen).await?
+                let written = self.ledger.write(kube, version.as_deref(), open, close).await;
+                swapped(written, self.ledger.reread(kube), seen).await?
             }
             Action::Book { version, book } => {
                 swapped(book::write(kube, version.as_deref(), book).await, book::read(kube), seen).await?
@@ -183,8 +184,8 @@ async fn release(machine: &Target<'_>, seen: &mut Vec<Input>) -> Done {
 
 async fn review(set: &Target<'_>, selector: &str, seen: &mut Vec<Input>) -> Result<Outcome, Failure> {
     // The set first: marks written before this `replicas` are then certain to be in the list. So is a pause.
-    let (_, controls) = futures::try_join!(set.get(seen), set.kube.get(&CONTROLS.resource, keys::CONTROLS))?;
-    seen.extend(controls.map(|controls| Input::Sighted(CONTROLS.sighting(&controls))));
+    let (_, controls) = futures::try_join!(set.get(seen), repair::read_controls(set.kube))?;
+    seen.extend(controls);
     let mut marked = Vec::new();
     let sight = |raw: Raw| {
         let sighting = MACHINES.sighting(&raw);

@@ -16,15 +16,11 @@ pub async fn pods(kube: &Kube, node: &str) -> Result<Vec<PodSeen>, Failure> {
 
 fn movable(pod: Raw) -> Option<PodSeen> {
     let meta = &pod.metadata;
-    let mirror = meta.annotations.as_ref().is_some_and(|notes| notes.contains_key("kubernetes.io/config.mirror"));
-    let daemon =
-        meta.owner_references.iter().flatten().any(|owner| owner.controller == Some(true) && owner.kind == "DaemonSet");
-    let finished = pod.status["phase"] == "Succeeded" || pod.status["phase"] == "Failed";
     let tolerates_cordon = |toleration: &Value| {
         let [key, effect] = ["key", "effect"].map(|field| toleration[field].as_str().unwrap_or_default());
         matches!(key, "" | "node.kubernetes.io/unschedulable") && matches!(effect, "" | "NoSchedule")
     };
-    (!mirror && (!daemon || finished)).then(|| PodSeen {
+    (!pod.is_mirror_pod() && (!pod.is_daemon_pod() || pod.is_finished_pod())).then(|| PodSeen {
         namespace: meta.namespace.clone().unwrap_or_default(),
         name: pod.name().into(),
         uid: pod.uid(),

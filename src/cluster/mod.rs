@@ -23,6 +23,7 @@ pub use self::{
     announce::Announcement,
     client::{Kube, Namespace, Resource},
     commands::Commands,
+    ledger::Ledger,
     raw::Raw,
     repair::{check as sight_check, set_controls},
     settings::Platform,

@@ -103,6 +103,19 @@ impl Raw {
     pub fn uid(&self) -> Uid {
         self.metadata.uid.as_deref().unwrap_or_default().into()
     }
+
+    pub(super) fn is_mirror_pod(&self) -> bool {
+        self.metadata.annotations.as_ref().is_some_and(|notes| notes.contains_key("kubernetes.io/config.mirror"))
+    }
+
+    pub(super) fn is_daemon_pod(&self) -> bool {
+        let mut owners = self.metadata.owner_references.iter().flatten();
+        owners.any(|owner| owner.controller == Some(true) && owner.kind == "DaemonSet")
+    }
+
+    pub(super) fn is_finished_pod(&self) -> bool {
+        matches!(self.status["phase"].as_str(), Some("Succeeded" | "Failed"))
+    }
 }
 
 impl kube::Resource for Raw {

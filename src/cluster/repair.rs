@@ -5,9 +5,10 @@ use serde_json::{Value, json};
 
 use super::{
     Kube, Raw, Resource,
-    sight::{read, writer},
+    sight::{CONTROLS, read, writer},
 };
 use crate::{
+    actors::Input,
     api::{
         health_check::{MachineHealthCheckSpec, MaxUnhealthy},
         keys,
@@ -84,4 +85,9 @@ pub async fn set_controls(kube: &Kube, data: Value) -> Result<(), Failure> {
         kube.create(&Resource::CONFIG_MAPS, &super::patches::without_nulls(&change)).await?;
     }
     Ok(())
+}
+
+/// A consistent read, since the watch may lack a pause that has just been made.
+pub(super) async fn read_controls(kube: &Kube) -> Result<Option<Input>, Failure> {
+    Ok(kube.get(&CONTROLS.resource, keys::CONTROLS).await?.map(|raw| Input::Sighted(CONTROLS.sighting(&raw))))
 }

@@ -1,13 +1,13 @@
 //! Keeps the turn loop told of the cluster. A read that fails is tried again and is never taken for an empty one.
 
-use std::{pin::pin, time::Duration};
+use std::{pin::pin, rc::Rc, time::Duration};
 
 use futures::StreamExt;
 use kube::runtime::watcher;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    Kube, book, ledger,
+    Kube, Ledger, book,
     sight::{self, Watched},
 };
 use crate::{
@@ -20,27 +20,29 @@ use crate::{
 };
 
 const RETRY: Duration = Duration::from_secs(2);
-/// Plain Kubernetes has no such kind to watch, and on OpenShift it hardly ever changes.
-const INFRASTRUCTURE_POLL: Duration = Duration::from_secs(30);
+/// For what others hardly ever change.
+const POLL: Duration = Duration::from_secs(30);
 
-pub fn watch_all(kube: &Kube, inbox: &Inbox) {
+pub fn watch_all(kube: &Kube, ledger: &Rc<Ledger>, inbox: &Inbox) {
     for watched in [&sight::SETS, &sight::NODES, &sight::CHECKS, &sight::CONTROLS] {
         actix::spawn(watch(watched, kube.clone(), inbox.clone()));
     }
     super::bystander::watch(kube, inbox);
-    actix::spawn(poll_infrastructure(kube.clone(), inbox.clone()));
-    actix::spawn(ledger_then_machines(kube.clone(), inbox.clone()));
-    actix::spawn(read_once(Kind::Book, book::read, kube.clone(), inbox.clone()));
+    // Plain Kubernetes has no such kind to watch.
+    let infrastructure = async |kube: &Kube| Ok(vec![Input::Event(Event::Infrastructure(kube.platform().await?.seen))]);
+    actix::spawn(poll(Kind::Infrastructure, infrastructure, Some(POLL), kube.clone(), inbox.clone()));
+    actix::spawn(follow_ledger(ledger.clone(), kube.clone(), inbox.clone()));
+    // No repair begins without a write, and a write that finds it changed reads it again.
+    actix::spawn(poll(Kind::Book, book::read, None, kube.clone(), inbox.clone()));
 }
 
-/// A launch that is no longer in the ledger is known only by its Machines' claims, so they must not be older than it.
-async fn ledger_then_machines(kube: Kube, inbox: Inbox) {
-    let first = ledger::read(&kube).await;
+async fn follow_ledger(ledger: Rc<Ledger>, kube: Kube, inbox: Inbox) {
+    // A launch that has left the ledger is known only by its Machines' claims, so they must not be older than it.
+    inbox.send(ledger.read(&kube).await);
     actix::spawn(watch(&sight::MACHINES, kube.clone(), inbox.clone()));
-    match first {
-        Ok(ledger) => inbox.send([ledger, Input::Event(Event::Synced(Kind::Ledger))]),
-        Err(_) => read_once(Kind::Ledger, async |kube| ledger::read_after(kube, None).await, kube, inbox).await,
-    }
+    // A leader that overlapped with us may have died with a launch open.
+    let every = (!kube.observing).then_some(POLL);
+    poll(Kind::Ledger, async |kube| ledger.reread(kube).await, every, kube, inbox).await
 }
 
 async fn watch(watched: &'static Watched, kube: Kube, inbox: Inbox) {
@@ -78,30 +80,25 @@ async fn follow(watched: &Watched, kube: &Kube, inbox: &Inbox) -> watcher::Error
     }
 }
 
-async fn poll_infrastructure(kube: Kube, inbox: Inbox) {
+/// With no `every`, it ends at the first answer.
+async fn poll(
+    kind: Kind,
+    read: impl AsyncFn(&Kube) -> Result<Vec<Input>, Failure>,
+    every: Option<Duration>,
+    kube: Kube,
+    inbox: Inbox,
+) {
     loop {
-        match kube.platform().await {
-            Ok(platform) => {
-                inbox.send(
-                    [Event::Infrastructure(platform.seen), Event::Synced(Kind::Infrastructure)].map(Input::Event),
-                );
-                sleep(INFRASTRUCTURE_POLL).await;
+        match read(&kube).await {
+            Ok(seen) => {
+                inbox.send(seen.into_iter().chain([Input::Event(Event::Synced(kind))]));
+                let Some(every) = every else { return };
+                sleep(every).await;
             }
             Err(failure) => {
-                tracing::warn!("cannot read the Infrastructure object: {}", plain(failure));
+                tracing::warn!("cannot read the {}: {}", format!("{kind:?}").to_lowercase(), plain(failure));
                 sleep(RETRY).await;
             }
         }
-    }
-}
-
-/// Once is enough: after this only we write it, and a write that finds otherwise reads it again.
-async fn read_once(kind: Kind, read: impl AsyncFn(&Kube) -> Result<Vec<Input>, Failure>, kube: Kube, inbox: Inbox) {
-    loop {
-        match read(&kube).await {
-            Ok(seen) => return inbox.send(seen.into_iter().chain([Input::Event(Event::Synced(kind))])),
-            Err(failure) => tracing::warn!("cannot read machinist's own ConfigMap: {}", plain(failure)),
-        }
-        sleep(RETRY).await;
     }
 }

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+pub const INSTANCE_NOT_FOUND: &str = "InvalidInstanceID.NotFound";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[error("{code}: {message}")]
 pub struct Failure {

@@ -5,8 +5,7 @@
 
 use super::{
     action::Action,
-    errands::{Errands, Task},
-    failure::Failure,
+    errands::{Errands, Setback, Task},
     reason::Reason,
     record::{ActorId, Decision, LogTime, Seq, Stamp, Subject},
     seen::Scope,
@@ -84,9 +83,8 @@ impl<'a> Plan<'a> {
     }
 
     /// How this command last failed, if it has not succeeded since.
-    pub fn failure_of(&self, action: &Action) -> Option<&'a Failure> {
-        let task = Task::of(&self.decision(action.clone(), Reason::Settled));
-        self.errands.setback(&task).map(|setback| &setback.failure)
+    pub fn setback_of(&self, action: &Action) -> Option<&'a Setback> {
+        self.errands.setback(&Task::of(&self.decision(action.clone(), Reason::Settled)))
     }
 
     /// Whether `time` has come. If not, the actor is woken when it does.

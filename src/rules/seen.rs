@@ -96,6 +96,11 @@ pub struct NodeRef {
 }
 
 impl MachineSeen {
+    /// Only another's finalizer keeps it, so we do nothing more for it.
+    pub fn is_let_go(&self) -> bool {
+        self.deleted.is_some() && !self.finalizer
+    }
+
     pub fn provider_id(&self) -> Option<ProviderId> {
         ProviderId::parse(self.provider_id.as_deref()?)
     }
@@ -196,6 +201,11 @@ impl NodeSeen {
 
     pub fn is_control_plane(&self) -> bool {
         keys::CONTROL_PLANE_ROLES.iter().any(|role| self.labels.contains_key(*role))
+    }
+
+    /// Some autoscaler, ours or another, is about to remove it.
+    pub fn has_autoscaler_taint(&self) -> bool {
+        self.taints.iter().any(|taint| taint.key == keys::AUTOSCALER_TAINT)
     }
 }
 

@@ -14,15 +14,14 @@ use crate::{
         machine::Taint,
     },
     cluster::{
-        Kube, Raw, Resource,
-        sight::{self, CONTROLS, MACHINES, NODES, SETS},
+        Announcement, Kube, Raw, Resource, repair,
+        sight::{self, MACHINES, NODES, SETS},
         target::Target,
     },
     rules::{
         action::Action,
         autoscaler::{Reported, is_our_taint},
         failure::{Class, Failure},
-        seen::PodSeen,
         set::{missing_annotations, retired},
     },
 };
@@ -44,7 +43,9 @@ pub async fn carry_out(kube: &Kube, order: &Order, seen: &mut Vec<Input>) -> Don
         Action::Untaint => node().edit(seen, |raw| with_taint(raw, false)).await,
         Action::Recheck => recheck(&node(), seen).await,
         Action::Decline { pods, .. } => {
-            futures::future::try_join_all(pods.iter().map(|pod| explain(kube, pod, order))).await.map(drop)
+            futures::future::try_join_all(pods.iter().map(|pod| Announcement::no_scale_up(pod, order).post(kube)))
+                .await
+                .map(drop)
         }
         Action::Report { on, text } => {
             let (resource, name) = match on {
@@ -129,22 +130,10 @@ async fn recheck(node: &Target<'_>, seen: &mut Vec<Input>) -> Done {
     let all_pods = Resource::PODS;
     let (pods, controls, _) = futures::try_join!(
         node.kube.list(&all_pods, &on_node, workload),
-        node.kube.get(&CONTROLS.resource, keys::CONTROLS),
+        repair::read_controls(node.kube),
         node.get(seen)
     )?;
-    seen.extend(controls.map(|controls| Input::Sighted(CONTROLS.sighting(&controls))));
+    seen.extend(controls);
     pods.first()
         .map_or(Ok(()), |pod| Err(Failure::new(Class::Refused, "NodeInUse", format!("the node runs pod {pod}"))))
-}
-
-/// Under the reason that the cluster autoscaler uses, for `kubectl describe pod`.
-async fn explain(kube: &Kube, pod: &PodSeen, order: &Order) -> Done {
-    let (PodSeen { namespace, name, uid, .. }, time) = (pod, order.time.whole_seconds());
-    let event = json!({
-        "metadata": {"name": format!("{uid}.{:x}.{:x}", time.0, order.seq.0)},
-        "involvedObject": {"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": uid},
-        "type": "Normal", "reason": "NotTriggerScaleUp", "message": order.decision.reason.to_string(),
-        "source": {"component": "machinist"}, "firstTimestamp": time, "lastTimestamp": time, "count": 1,
-    });
-    kube.create(&Resource::EVENTS.within(namespace), &event).await.map(drop)
 }

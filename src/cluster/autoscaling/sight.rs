@@ -125,11 +125,7 @@ pub fn pod_shape(spec: &Value) -> PodShape {
 
 /// Whether this pod is a reason to keep a node, or to add one.
 pub fn is_workload(pod: &Raw) -> bool {
-    let meta = &pod.metadata;
-    let mirror = meta.annotations.as_ref().is_some_and(|notes| notes.contains_key("kubernetes.io/config.mirror"));
-    let mut owners = meta.owner_references.iter().flatten();
-    let finished = matches!(pod.status["phase"].as_str(), Some("Succeeded" | "Failed"));
-    !(mirror || finished || owners.any(|owner| owner.controller == Some(true) && owner.kind == "DaemonSet"))
+    !(pod.is_mirror_pod() || pod.is_daemon_pod() || pod.is_finished_pod())
 }
 
 /// A pod with a nominated node is waiting for others to be preempted, and needs no new one.

@@ -120,7 +120,7 @@ impl Brake<'_> {
             }
         };
         let (verb, grounds) = (action.verb(), case.grounds.clone());
-        let failure = plan.failure_of(&action).cloned();
+        let failure = plan.setback_of(&action).map(|setback| setback.failure.clone());
         let reason = match self.lift {
             _ if case.is_interruption() => Reason::Interrupted(grounds),
             Some(lift) => Reason::RepairUnderLift { grounds, lift: lift.clone() },

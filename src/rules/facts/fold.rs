@@ -135,7 +135,7 @@ impl Facts {
         }
 
         let [before, after] = [old, seen].map(|seen| seen.map(|seen| (&seen.uid, seen.claim())));
-        if before != after {
+        if before != after || old.map(MachineSeen::is_let_go) != seen.map(MachineSeen::is_let_go) {
             for (uid, claim) in before.iter().chain(&after) {
                 let named = claim.as_ref().and_then(|id| self.instances.get(id)?.slot.clone());
                 for slot in named.into_iter().chain(self.index.slots.get(*uid).cloned()) {

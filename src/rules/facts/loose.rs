@@ -33,7 +33,7 @@ impl Facts {
         else {
             return;
         };
-        let machine = self.machines.get(name).filter(|machine| machine.seen.uid == *uid);
+        let machine = self.machines.get(name).filter(|machine| machine.seen.uid == *uid && !machine.seen.is_let_go());
         let meant = machine.and_then(|machine| self.instance_of(&machine.seen));
         for id in self.index.instances_by_slot.get(slot) {
             let unnamed = self.index.claimants.get(id).next().is_none();

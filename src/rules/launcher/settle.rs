@@ -7,8 +7,9 @@ use crate::{
     api::ids::Token,
     rules::{
         action::{Action, Place},
-        errands::Task,
+        errands::{Setback, Task},
         facts::{Facts, OpenLaunch},
+        failure::INSTANCE_NOT_FOUND,
         plan::{Interest, Plan},
         reason::Reason,
         record::Subject,
@@ -63,11 +64,20 @@ fn is_answered(open: &OpenLaunch, progress: Progress, facts: &Facts) -> bool {
 /// Terminates what no Machine will claim. Returns whether every instance seen is claimed or ended.
 fn account_for_instances(launch: &Launch, facts: &Facts, plan: &mut Plan) -> bool {
     let Some(loose) = facts.loose.get(&launch.token) else { return true };
+    let mut accounted_for = loose.awaited.is_empty();
     for instance in loose.surplus.iter().map(|id| &facts.instances[id]) {
         let at = Place { scope: launch.scope.clone(), account: instance.account.clone(), zone: instance.zone.clone() };
+        let terminate = Action::Terminate { at };
         plan.subject = Subject { instance: Some(instance.id.clone()), ..Subject::default() };
-        plan.send(Action::Terminate { at }, Reason::Surplus(launch.token.clone()));
+        // EC2 forgets an instance an hour after its end, which a daemon that was away never saw.
+        let is_forgotten = |setback: &Setback| {
+            setback.failure.code == INSTANCE_NOT_FOUND && setback.at >= setback.since + facts.policy().visibility_grace
+        };
+        if !plan.setback_of(&terminate).is_some_and(is_forgotten) {
+            plan.send(terminate, Reason::Surplus(launch.token.clone()));
+            accounted_for = false;
+        }
         plan.subject = Subject::default();
     }
-    false
+    accounted_for
 }

@@ -60,6 +60,8 @@ pub fn decide(view: &View, plan: &mut Plan) {
         Whereabouts::Unread | Whereabouts::Foreign => return,
         Whereabouts::Unknown(reason) => return plan.wait(reason.clone()),
         Whereabouts::Launching => return plan.wait(Reason::AwaitingLaunch),
+        // Its Node is known by the providerID, which is being written.
+        Whereabouts::Present(..) if view.seen.claim().is_none() => return,
         Whereabouts::Present(instance, place) => match instance.state {
             InstanceState::Terminated => Reason::InstanceIs(instance.state),
             InstanceState::ShuttingDown => return plan.wait(Reason::InstanceIs(instance.state)),

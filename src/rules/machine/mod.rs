@@ -41,10 +41,11 @@ impl Lifecycle {
         if let Some(why) = &seen.hands_off {
             return plan.wait(Reason::LeftAlone(why.clone()));
         }
-        match (seen.deleted, seen.finalizer) {
-            (Some(_), false) => return,
-            (None, false) => return plan.send(Action::AddFinalizer, Reason::NewMachine),
-            _ => {}
+        if seen.is_let_go() {
+            return;
+        }
+        if !seen.finalizer {
+            return plan.send(Action::AddFinalizer, Reason::NewMachine);
         }
         let view = View::new(self, machine, facts);
         view.watch(plan);

@@ -4,7 +4,7 @@ use machinist::{
     api::keys,
     cluster::Resource,
     rules::{action::Verb, seen::InstanceState},
-    sim::World,
+    sim::{World, until},
 };
 use serde_json::json;
 
@@ -49,6 +49,34 @@ fn a_node_that_the_watch_has_yet_to_show_is_drained_and_deleted() {
         world.budget("db", 1).await;
         world.pass(120).await;
         assert_eq!((nodes().await.len(), world.ec2.model().live().len()), (0, 0));
+    });
+}
+
+#[test]
+fn a_node_that_joined_before_the_provider_id_was_written_is_drained() {
+    story(async |world| {
+        world.machine_set("workers", 1, json!({}), json!({})).await;
+        until("EC2 has taken the launch", 30, async || !world.ec2.model().instances.is_empty()).await;
+        world.crash().await;
+        world.pass(60).await;
+        // Outside OpenShift, a node needs no Machine's word to join.
+        let provider_id = format!("aws:///us-east-2a/{}", world.ec2.model().live()[0]);
+        let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+        let node = json!({"metadata": {"name": "early"}, "spec": {"providerID": provider_id}, "status": status});
+        world.create(&Resource::NODES, node).await;
+        world.budget("db", 0).await;
+        world.pod("db-0", "early", json!({"metadata": {"labels": {"app": "db"}}})).await;
+        world.scale("workers", 0).await;
+        let machine = world.machines("workers").await.remove(0);
+        world.delete(&Resource::MACHINES, &machine.name).await;
+        world.cluster.server().refusals.insert("PATCH machines", 500);
+        world.start().await;
+        world.pass(30).await;
+        world.cluster.server().refusals.clear();
+        world.pass(120).await;
+        assert_eq!(world.ec2.model().live().len(), 1);
+        world.budget("db", 1).await;
+        until_gone(world, &machine, 120).await;
     });
 }
 

@@ -136,6 +136,48 @@ fn a_machine_deleted_during_its_launch_leaks_nothing() {
 }
 
 #[test]
+fn a_machine_that_only_anothers_finalizer_keeps_leaks_nothing() {
+    story(async |world| {
+        world.machine_set("workers", 1, json!({}), json!({})).await;
+        until_launched(world).await;
+        world.crash().await;
+        world.scale("workers", 0).await;
+        let name = world.machines("workers").await.remove(0).name;
+        world.patch(&Resource::MACHINES, &name, json!({"metadata": {"finalizers": ["example.com/hold"]}})).await;
+        world.delete(&Resource::MACHINES, &name).await;
+        world.start().await;
+        world.pass(60).await;
+        assert!(open_launches(world).await.is_empty());
+        assert_eq!(world.ec2.model().live(), []);
+    });
+}
+
+#[test]
+fn surplus_that_ec2_has_forgotten_does_not_keep_its_launch_open() {
+    story(async |world| {
+        world.machine_set("workers", 1, json!({}), json!({})).await;
+        until_launched(world).await;
+        world.crash().await;
+        world.scale("workers", 0).await;
+        let name = world.machines("workers").await.remove(0).name;
+        world.patch(&Resource::MACHINES, &name, json!({"metadata": {"finalizers": []}})).await;
+        world.delete(&Resource::MACHINES, &name).await;
+        world.ec2.model().faults.insert("TerminateInstances", Fault::DelayReplies(Duration::from_secs(20)));
+        world.pass(20).await;
+        world.start().await;
+        until("EC2 has taken the termination", 60, async || !world.ec2.model().terminated.is_empty()).await;
+        world.crash().await;
+        world.ec2.model().faults.clear();
+        world.pass(2 * 3600).await;
+        world.start().await;
+        world.pass(240).await;
+        assert_eq!(open_launches(world).await.len(), 1, "a new instance can be unknown to EC2 for this long");
+        world.pass(180).await;
+        assert!(open_launches(world).await.is_empty());
+    });
+}
+
+#[test]
 fn new_instance_not_yet_visible() {
     story(async |world| {
         world.ec2.model().timing.invisible = Duration::from_secs(60);
@@ -328,8 +370,7 @@ fn a_launch_in_doubt_that_is_denied_ever_after_does_not_hold_its_machines_for_ev
 #[test]
 fn a_refused_launch_stays_open_if_another_leader_has_signed_it_meanwhile() {
     story(async |world| {
-        let open =
-            async || world.kube.get(&Resource::CONFIG_MAPS, keys::LEDGER).await.unwrap().unwrap_or_default().data;
+        let open = async || open_launches(world).await;
         world.ec2.model().capacity = Some(0);
         world.ec2.model().timing.call = Duration::from_secs(3);
         world.machine_set("workers", 1, json!({}), json!({})).await;

@@ -137,31 +137,60 @@ fn leases_that_lapsed_are_not_seized_back_unasked() {
     });
 }
 
-#[test]
-fn a_leader_that_starts_while_another_closes_a_launch_does_not_repeat_it() {
-    story(async |world| {
-        world.stop().await;
-        world.ec2.model().timing.invisible = Duration::from_secs(60);
+/// Machines that no set replaces. Their instances are slow to show in a listing.
+async fn lone_machines(world: &World, names: &[&str]) {
+    world.ec2.model().timing.invisible = Duration::from_secs(60);
+    for name in names {
         let spec = json!({"providerSpec": {"value": provider_spec(json!({}))}});
-        let metadata = json!({"name": "lone", "labels": {keys::CLUSTER: CLUSTER}, "finalizers": [keys::FINALIZER]});
+        let metadata = json!({"name": name, "labels": {keys::CLUSTER: CLUSTER}, "finalizers": [keys::FINALIZER]});
         world.create(&Resource::MACHINES, json!({"metadata": metadata, "spec": spec})).await;
+    }
+}
 
-        // It lists the Machine with no instance, hears no more of it, and reads the ledger only after the launch.
-        world.cluster.server().watch_lag.insert("machines", Duration::from_secs(30));
-        world.cluster.server().refusals.insert("GET configmaps", 500);
-        let late = world.replica("b");
-        until_standing(&late, Standing::Leading, 5).await;
+/// The world's own daemon takes no Lease, and so stands for a leader that overlaps with a replica.
+#[test]
+fn a_leader_whose_watch_lacks_anothers_claims_does_not_launch_again() {
+    // It first hears of the other's ledger at its start, or when its own write fails.
+    for refused in ["GET configmaps", "POST configmaps"] {
+        story(async |world| {
+            world.stop().await;
+            lone_machines(world, &["lone"]).await;
+            world.cluster.server().watch_lag.insert("machines", Duration::from_secs(30));
+            world.cluster.server().refusals.insert(refused, 500);
+            let late = world.replica("b");
+            until_standing(&late, Standing::Leading, 5).await;
+            world.pass(1).await;
+            world.cluster.server().severed.insert("b");
+            world.cluster.server().refusals.clear();
+            world.start().await;
+            world.pass(4).await;
+            assert!(world.machine("lone").await.unwrap().claim().is_some());
+            assert!(open_launches(world).await.is_empty());
+            world.crash().await;
+            world.cluster.server().severed.clear();
+
+            world.pass(20).await;
+            assert_eq!((late.standing(), world.ec2.model().instances.len()), (Standing::Leading, 1), "{refused}");
+        });
+    }
+}
+
+#[test]
+fn a_launch_that_an_overlapping_leader_left_open_is_found_and_settled() {
+    story(async |world| {
+        let survivor = world.replica("b");
+        until_standing(&survivor, Standing::Leading, 5).await;
         world.pass(1).await;
         world.cluster.server().severed.insert("b");
-        world.cluster.server().refusals.clear();
-        world.start().await;
-        world.pass(4).await;
-        assert!(world.machine("lone").await.unwrap().claim().is_some());
-        assert!(world.kube.get(&Resource::CONFIG_MAPS, keys::LEDGER).await.unwrap().unwrap().data.is_empty());
+        lone_machines(world, &["one", "two"]).await;
+        until("EC2 has taken the launch", 5, async || !world.ec2.model().instances.is_empty()).await;
         world.crash().await;
+        for name in ["one", "two"] {
+            world.delete(&Resource::MACHINES, name).await;
+        }
         world.cluster.server().severed.clear();
-
-        world.pass(20).await;
-        assert_eq!((late.standing(), world.ec2.model().instances.len()), (Standing::Leading, 1));
+        world.pass(180).await;
+        assert!(open_launches(world).await.is_empty());
+        assert_eq!(world.ec2.model().live(), []);
     });
 }

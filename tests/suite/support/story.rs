@@ -1,7 +1,10 @@
 //! Stories in the simulated world. Each ends by replaying its journal.
 
+use std::collections::BTreeMap;
+
 use machinist::{
-    api::{ids::InstanceId, time::WallTime},
+    api::{ids::InstanceId, keys, time::WallTime},
+    cluster::Resource,
     history::replay::replay,
     journal::{Folder, History, Journal},
     rules::{
@@ -99,6 +102,11 @@ pub async fn one_instance_each(world: &World, set: &str, count: u32) -> Vec<Mach
     claimed.sort();
     assert_eq!(claimed, world.ec2.model().live());
     machines
+}
+
+/// The ledger, by token.
+pub async fn open_launches(world: &World) -> BTreeMap<String, String> {
+    world.kube.get(&Resource::CONFIG_MAPS, keys::LEDGER).await.unwrap().unwrap_or_default().data
 }
 
 /// How many of these Machines have been deleted.
