@@ -1,4 +1,4 @@
-//! The command line: a file for each command.
+//! The command line: a file for each command or group of commands.
 
 mod controls;
 mod demo;

@@ -1,4 +1,4 @@
-//! The data folder: what it holds, who may open it, and how a store is checked without being changed.
+//! The data folder: what it holds, and who may open it.
 
 use std::{
     fs::{self, File, TryLockError},
@@ -8,13 +8,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::{Live, Store, private, shelf::Shelf, view::View};
-use crate::{
-    migrations::{self, FORMAT},
-    rules::record::Seq,
-};
+use super::{private, shelf::Shelf};
+use crate::{migrations::FORMAT, rules::record::Seq};
 
 #[derive(Clone, Debug, derive_more::Display)]
 #[display("{}", _0.display())]
@@ -58,6 +55,11 @@ impl Folder {
 
     pub fn has_journal(&self) -> bool {
         self.0.join("FORMAT").exists() || self.witness().exists() || self.shelf().path().exists()
+    }
+
+    pub(super) fn require_journal(&self) -> Result<()> {
+        ensure!(self.has_journal(), "there is no journal in {self}; name the daemon's folder with --data-dir");
+        Ok(())
     }
 
     /// The demo keeps its journal apart, so that it can never be mixed with a real one.
@@ -123,47 +125,9 @@ impl Folder {
         Ok(File::open(&self.0)?.sync_all()?)
     }
 
-    /// Reads a copy of sled's files, made in `scratch`. Opening lets sled erase all that follows a damaged spot, so the
-    /// files themselves are opened only after a copy has proved whole.
-    pub(super) fn with_copy<T>(&self, scratch: &Path, format: u32, read: impl FnOnce(Live) -> Result<T>) -> Result<T> {
-        let copy = private::scratch().prefix(Self::SCRATCH).tempdir_in(scratch)?;
-        ensure!(self.sled().join("db").exists(), self.damaged(anyhow!("sled/db is missing")));
-        copy_tree(&self.sled(), copy.path())
-            .with_context(|| format!("cannot copy the journal in {self} to {} to read it", scratch.display()))?;
-        let open = || {
-            let live = Live::open_copy(copy.path())?;
-            migrations::run(migrations::STEPS, &live, format, |_| Ok(()))?;
-            read(live)
-        };
-        open().map_err(|error| self.damaged(error))
-    }
-
-    /// The journal as a stopped daemon left it. Fails if any of it is missing.
-    pub(super) fn inspect(&self, scratch: &Path, format: u32) -> Result<View> {
-        self.with_copy(scratch, format, |live| {
-            let store = Store::new(live, self.shelf(), None)?;
-            let (snapshot, state) = (store.snapshot()?, store.live_state()?);
-            self.check_length(snapshot.head().seq)?;
-            self.shelf().check(&snapshot.catalog, snapshot.head().seq)?;
-            Ok(View::new(self.shelf(), snapshot, move || Ok(state.clone())))
-        })
-    }
-
     /// Better to wait here than to start and fail at the first commit.
     pub(super) fn check_room(&self) -> Result<()> {
         Ok(std::io::Write::write_all(&mut tempfile::tempfile_in(&self.0)?, &vec![1; 1 << 20])?)
-    }
-
-    const SCRATCH: &str = "machinist-copy-";
-
-    /// Removes the copy that a killed start left behind.
-    pub(super) fn sweep(&self) -> Result<()> {
-        for entry in fs::read_dir(&self.0)?.flatten() {
-            if entry.file_name().to_string_lossy().starts_with(Self::SCRATCH) {
-                fs::remove_dir_all(entry.path())?;
-            }
-        }
-        Ok(())
     }
 
     /// A record that is known to have been committed: as a rule the last.
@@ -175,38 +139,6 @@ impl Folder {
         // The witness is not synced, so a power cut can leave it empty or behind, though never ahead.
         Ok(Seq(String::from_utf8_lossy(&committed).trim().parse().unwrap_or(0)))
     }
-
-    /// Fails if the journal ends before a record that is known to have been committed.
-    pub(super) fn check_length(&self, head: Seq) -> Result<()> {
-        let committed = self.committed()?;
-        ensure!(head >= committed, "it can be read up to record {head}, but {committed} was committed");
-        Ok(())
-    }
-
-    pub(super) fn damaged(&self, cause: anyhow::Error) -> anyhow::Error {
-        if is_disk_full(&cause) {
-            return cause;
-        }
-        Damaged { folder: self.clone(), cause }.into()
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "the journal in {folder} is damaged: {cause:#}. Nothing was changed. The fleet does not depend on it: to carry on, \
-     save what can be read with `machinist export --salvage FILE`, move the folder aside and start again"
-)]
-pub(super) struct Damaged {
-    folder: Folder,
-    pub cause: anyhow::Error,
-}
-
-pub(super) fn is_disk_full(error: &anyhow::Error) -> bool {
-    error.chain().any(|cause| {
-        let sled = cause.downcast_ref().and_then(|error| if let sled::Error::Io(io) = error { Some(io) } else { None });
-        let io: Option<&std::io::Error> = sled.or(cause.downcast_ref());
-        io.is_some_and(|io| matches!(io.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
-    })
 }
 
 /// Files come and go meanwhile, so one that cannot be read counts as nothing.
@@ -216,21 +148,6 @@ fn disk_usage(folder: &Path) -> u64 {
         Some(if found.is_dir() { disk_usage(&entry.path()) } else { found.blocks() * 512 })
     };
     fs::read_dir(folder).into_iter().flatten().flatten().filter_map(size).sum()
-}
-
-fn copy_tree(from: &Path, to: &Path) -> std::io::Result<()> {
-    fs::create_dir_all(to)?;
-    for entry in fs::read_dir(from)? {
-        let entry = entry?;
-        let target = to.join(entry.file_name());
-        if entry.file_type()?.is_dir() {
-            copy_tree(&entry.path(), &target)?;
-        } else {
-            // Not `fs::copy`, which would carry over the permissions of a read-only folder.
-            std::io::copy(&mut File::open(entry.path())?, &mut File::create(target)?)?;
-        }
-    }
-    Ok(())
 }
 
 #[cfg(test)]

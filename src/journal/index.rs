@@ -65,11 +65,7 @@ pub fn names(record: &Record) -> Vec<&str> {
     let mut names = Vec::new();
     match &record.body {
         Body::Decision(decision) => {
-            let subject = &decision.subject;
-            names.extend(subject.set.iter().map(|name| name.as_str()));
-            names.extend(subject.machine.iter().chain(decision.action.machines()).map(|name| name.as_str()));
-            names.extend(subject.node.iter().map(|name| name.as_str()));
-            names.extend(subject.instance.iter().map(|id| id.as_str()));
+            names.extend(decision.subject.set.iter().map(|name| name.as_str()).chain(decision.acted_on()));
         }
         Body::Event(Event::Machine(seen)) => {
             names.push(seen.name.as_str());

@@ -11,6 +11,7 @@ mod folder;
 mod frame;
 mod import;
 mod index;
+mod inspect;
 mod live;
 mod opening;
 pub(crate) mod parallel;

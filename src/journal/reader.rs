@@ -32,7 +32,7 @@ pub struct History {
 
 impl History {
     pub fn open(folder: &Folder) -> Result<Self> {
-        ensure!(folder.has_journal(), "there is no journal in {folder}; name the daemon's folder with --data-dir");
+        folder.require_journal()?;
         // A daemon that is starting has the lock a little before it has the socket.
         for _ in 0..300 {
             let format = folder.format()?;

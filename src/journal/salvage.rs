@@ -6,7 +6,7 @@ use super::{
     Folder, History, Link, Store,
     block::Block,
     catalog::Snapshot,
-    folder::{Damaged, is_disk_full},
+    inspect::{Damaged, is_disk_full},
     shelf::{Name, Shelf},
     spool::Spool,
     volume,
@@ -27,7 +27,7 @@ pub struct Salvage {
 
 impl Salvage {
     pub fn of(folder: &Folder) -> Result<Self> {
-        ensure!(folder.has_journal(), "there is no journal in {folder}; name the daemon's folder with --data-dir");
+        folder.require_journal()?;
         let _lock = folder.lock_shared()?.with_context(|| format!("a daemon has {folder} open; stop it first"))?;
         let hopeless = |cause: anyhow::Error| anyhow!("no record in {folder} can be saved: {cause:#}");
         // The records are checked against their hashes, so a lost FORMAT file need not cost them.

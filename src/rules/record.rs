@@ -105,6 +105,15 @@ pub enum ActorId {
     Machine(MachineName),
 }
 
+impl Decision {
+    /// The machines, node and instance that it names.
+    pub fn acted_on(&self) -> impl Iterator<Item = &str> {
+        let Subject { machine, node, instance, .. } = &self.subject;
+        let machines = machine.iter().chain(self.action.machines()).map(|name| name.as_str());
+        machines.chain(node.iter().map(|name| name.as_str())).chain(instance.iter().map(|id| id.as_str()))
+    }
+}
+
 impl Record {
     pub fn event(&self) -> Option<&Event> {
         match &self.body {

@@ -7,7 +7,8 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use strum::VariantNames;
 
 use super::{
-    print::{action, cell, heading, local, print_csv, print_json, print_table},
+    listing::{Format, Listing, Row},
+    print::{action, cell, local},
     source::{Source, Times},
 };
 use crate::{
@@ -21,8 +22,6 @@ use crate::{
     text::plain,
 };
 
-/// A table is laid out this many rows at a time, so that memory does not grow with the journal.
-const PAGE: usize = 1000;
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
@@ -62,15 +61,6 @@ pub struct Args {
     source: Source,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Table,
-    /// One object a line
-    #[value(alias = "jsonl")]
-    Json,
-    Csv,
-}
-
 pub fn run(args: Args, settings: &Settings, out: &mut dyn Write) -> Result<()> {
     let [set, machine, node, instance] =
         [args.set, args.machine, args.node, args.instance].map(|name| name.as_deref().map(Name::new));
@@ -86,18 +76,32 @@ pub fn run(args: Args, settings: &Settings, out: &mut dyn Write) -> Result<()> {
         }
         let mut listing = Listing::begin::<Count>(args.output, out)?;
         counts.most_first().try_for_each(|count| listing.add(count))?;
-        return listing.end(&filter);
+        return end(&mut listing, &filter);
     }
     let journals = args.source.open(settings, period)?.journals;
     let (mut listing, mut cursor) = (Listing::begin::<Entry>(args.output, out)?, None);
     for mut history in journals {
         cursor = Some(audit(&mut history, &filter, |entry| listing.add(entry))?);
     }
-    listing.end(&filter)?;
+    end(&mut listing, &filter)?;
     match cursor.filter(|_| args.follow) {
         Some(cursor) => follow(&Source::folder(settings), cursor, &filter, &mut listing),
         None => Ok(()),
     }
+}
+
+/// An empty list must not pass for proof that nothing was done to a machine.
+fn end(listing: &mut Listing, filter: &Filter) -> Result<()> {
+    listing.flush()?;
+    match filter.narrowest() {
+        _ if !listing.is_empty => {}
+        Some(name) => eprintln!(
+            "No decision matches. `machinist why {}` also finds a node that never joined, and suggests near names.",
+            plain(name.as_str())
+        ),
+        None => eprintln!("No decision matches."),
+    }
+    Ok(())
 }
 
 /// Opens the journal anew each time, and so outlasts a restart of the daemon.
@@ -112,14 +116,6 @@ fn follow(folder: &Folder, mut cursor: Cursor, filter: &Filter, listing: &mut Li
             }
         }
     }
-}
-
-trait Row: serde::Serialize {
-    const TITLES: &[&str];
-    /// The names of its fields, as in JSON.
-    const FIELDS: &[&str];
-
-    fn cells(self) -> Vec<String>;
 }
 
 impl Row for Entry {
@@ -144,62 +140,5 @@ impl Row for Count {
 
     fn cells(self) -> Vec<String> {
         vec![self.count.to_string(), action(self.action, self.withheld), self.code.into(), self.example]
-    }
-}
-
-struct Listing<'a> {
-    format: Format,
-    page: Vec<Vec<String>>,
-    is_empty: bool,
-    out: &'a mut dyn Write,
-}
-
-impl<'a> Listing<'a> {
-    fn begin<R: Row>(format: Format, out: &'a mut dyn Write) -> Result<Self> {
-        let mut page = Vec::new();
-        match format {
-            Format::Table => page.push(heading(R::TITLES)),
-            Format::Csv => print_csv(out, &heading(R::FIELDS))?,
-            Format::Json => {}
-        }
-        Ok(Self { format, page, is_empty: true, out })
-    }
-
-    fn add<R: Row>(&mut self, row: R) -> Result<()> {
-        self.is_empty = false;
-        match self.format {
-            Format::Json => print_json(self.out, &row),
-            Format::Csv => {
-                let fields = serde_json::to_value(row)?;
-                let text = |field: &&str| match &fields[field] {
-                    serde_json::Value::Null => String::new(),
-                    value => value.as_str().map_or_else(|| value.to_string(), Into::into),
-                };
-                print_csv(self.out, &R::FIELDS.iter().map(text).collect::<Vec<_>>())
-            }
-            Format::Table => {
-                self.page.push(row.cells());
-                if self.page.len() < PAGE { Ok(()) } else { self.flush() }
-            }
-        }
-    }
-
-    /// An empty list must not pass for proof that nothing was done to a machine.
-    fn end(&mut self, filter: &Filter) -> Result<()> {
-        self.flush()?;
-        match filter.narrowest() {
-            _ if !self.is_empty => {}
-            Some(name) => eprintln!(
-                "No decision matches. `machinist why {}` also finds a node that never joined, and suggests near names.",
-                plain(name.as_str())
-            ),
-            None => eprintln!("No decision matches."),
-        }
-        Ok(())
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        print_table(self.out, self.page.drain(..))?;
-        Ok(self.out.flush()?)
     }
 }

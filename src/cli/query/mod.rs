@@ -3,6 +3,7 @@
 mod audit;
 mod checks;
 mod export;
+mod listing;
 mod print;
 mod replay;
 mod source;

@@ -12,7 +12,7 @@ use crate::{
     rules::{
         action::Verb,
         event::{Event, Object},
-        record::{Body, Decision, Record, Seq, Subject},
+        record::{Body, Record, Seq, Subject},
     },
 };
 
@@ -217,20 +217,13 @@ impl<'a> Pile<'a> {
     }
 }
 
-/// The machines, node and instance that a decision names.
-pub fn acted_on(decision: &Decision) -> impl Iterator<Item = &str> {
-    let Subject { machine, node, instance, .. } = &decision.subject;
-    let machines = machine.iter().chain(decision.action.machines()).map(|name| name.as_str());
-    machines.chain(node.iter().map(|name| name.as_str())).chain(instance.iter().map(|id| id.as_str()))
-}
-
 impl Leads {
     fn cover(&self, record: &Record) -> bool {
         let wanted = |name: &str| self.names.contains(short_name(name));
         if let Some(decision) = record.decision() {
             // Nearly every decision about a set's members names the set.
             let of_set = decision.subject.set.as_ref().is_some_and(|name| wanted(name.as_str()));
-            return (of_set && set::bears_on_set(decision)) || acted_on(decision).any(wanted);
+            return (of_set && set::bears_on_set(decision)) || decision.acted_on().any(wanted);
         }
         let scaled = match record.event() {
             Some(Event::Set(set)) => self.sets.contains(&set.name),

@@ -67,7 +67,7 @@ pub fn why_across(journals: &mut [History], name: &str, period: Period) -> Resul
     // A set's members are not asked about, but a machine may share its name.
     let (is_set, found) = (!stories.is_empty(), gathered.found);
     let of_machines = found.iter().filter(|found| {
-        !is_set || found.record.decision().is_none_or(|decision| gather::acted_on(decision).any(|known| name.is(known)))
+        !is_set || found.record.decision().is_none_or(|decision| decision.acted_on().any(|known| name.is(known)))
     });
     let lives = life::sort_into_lives(of_machines).into_iter().filter(|life| life.goes_by(&name)).collect_vec();
     let mut horizon = Horizon::new(journals);

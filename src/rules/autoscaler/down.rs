@@ -15,7 +15,6 @@ use crate::{
     api::{
         autoscaling::SCALE_DOWN_DISABLED,
         ids::{Digest, NodeName},
-        keys,
         time::Span,
     },
     rules::{
@@ -134,7 +133,7 @@ fn keeps(
     facts: &Facts,
 ) -> Option<&'static str> {
     let node = &node.seen;
-    let anothers = || !is_tainted(node) && node.taints.iter().any(|taint| taint.key == keys::AUTOSCALER_TAINT);
+    let anothers = || !is_tainted(node) && node.has_autoscaler_taint();
     Some(match () {
         () if facts.autoscaling.read.occupied.contains(&node.name) => "it runs a pod",
         () if !tuning.scale_down => "scaleDown is not enabled",

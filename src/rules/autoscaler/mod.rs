@@ -3,6 +3,7 @@
 //! It never moves a pod. It changes `replicas`, and the sets do the rest.
 
 mod down;
+mod fold;
 mod group;
 mod known;
 mod motive;

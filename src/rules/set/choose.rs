@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 
 use crate::{
-    api::{keys, machine_set::DeletePolicy, time::WallTime},
+    api::{machine_set::DeletePolicy, time::WallTime},
     rules::{
         facts::{Facts, MachineFacts},
         reason::Choice,
@@ -45,7 +45,7 @@ fn rank(machine: &MachineFacts, policy: DeletePolicy, facts: &Facts) -> (Rank, C
     let node = facts.node_of(seen);
     if let Some(mark) = &seen.mark {
         let at = (mark.at.map(WallTime::whole_seconds), machine.marked);
-        let tainted = node.is_some_and(|node| node.seen.taints.iter().any(|taint| taint.key == keys::AUTOSCALER_TAINT));
+        let tainted = node.is_some_and(|node| node.seen.has_autoscaler_taint());
         let rank = if tainted { Rank::MarkedAndTainted(at) } else { Rank::Marked(Reverse(at)) };
         (rank, Choice::Marked { by: mark.by.clone() })
     } else if seen.has_failed() || status.error_reason.is_some() || status.error_message.is_some() {
