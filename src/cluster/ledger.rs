@@ -16,28 +16,30 @@ use crate::{
 /// Calls take turns, and what each returns must be reported at once. No report is then older than the one before.
 #[derive(Default)]
 pub struct Ledger {
-    /// The version last reported.
-    reported: Mutex<Option<String>>,
+    reported: Mutex<Raw>,
 }
 
 impl Ledger {
     /// Only for before the Machines are first listed.
     pub async fn read(&self, kube: &Kube) -> Result<Input, Failure> {
         let mut reported = self.reported.lock().await;
-        let ledger = fetch(kube).await?;
-        Ok(report(&ledger, launches(&ledger)?, &mut reported))
+        report(fetch(kube).await?, &mut reported)
     }
 
     /// Another leader may have launched, claimed and closed, and the watch need not show those claims yet. So a changed
     /// ledger comes only with the Machines as they were after it.
     pub async fn reread(&self, kube: &Kube) -> Result<Vec<Input>, Failure> {
         let mut reported = self.reported.lock().await;
-        let ledger = fetch(kube).await?;
-        let (launches, mut seen) = (launches(&ledger)?, Vec::new());
-        if ledger.metadata.resource_version != *reported {
+        let mut ledger = fetch(kube).await?;
+        if ledger.metadata.resource_version.is_none() && !reported.data.is_empty() && !kube.observing {
+            // Someone has deleted it. Launches that are forgotten leak, and are made a second time.
+            ledger = kube.swap(&Resource::CONFIG_MAPS, NAME, None, json!({"data": reported.data})).await?;
+        }
+        let mut seen = Vec::new();
+        if ledger.metadata.resource_version != reported.metadata.resource_version && launches(&ledger).is_ok() {
             seen = kube.list(&MACHINES.resource, &[], |raw| Some(Input::Sighted(MACHINES.sighting(&raw)))).await?;
         }
-        seen.push(report(&ledger, launches, &mut reported));
+        seen.push(report(ledger, &mut reported)?);
         Ok(seen)
     }
 
@@ -52,8 +54,7 @@ impl Ledger {
         let opened = open.iter().map(|launch| (launch.token.to_string(), json!(launch).to_string().into()));
         let data: Map<_, _> = opened.chain(close.iter().map(|token| (token.to_string(), Value::Null))).collect();
         let mut reported = self.reported.lock().await;
-        let ledger = kube.swap(&Resource::CONFIG_MAPS, NAME, version, json!({"data": data})).await?;
-        Ok(report(&ledger, launches(&ledger)?, &mut reported))
+        report(kube.swap(&Resource::CONFIG_MAPS, NAME, version, json!({"data": data})).await?, &mut reported)
     }
 }
 
@@ -61,9 +62,10 @@ async fn fetch(kube: &Kube) -> Result<Raw, Failure> {
     Ok(kube.get(&Resource::CONFIG_MAPS, NAME).await?.unwrap_or_default())
 }
 
-fn report(map: &Raw, launches: Vec<Launch>, reported: &mut Option<String>) -> Input {
-    reported.clone_from(&map.metadata.resource_version);
-    Input::Ledger { version: reported.clone(), launches }
+fn report(map: Raw, reported: &mut Raw) -> Result<Input, Failure> {
+    let report = Input::Ledger { launches: launches(&map)?, version: map.metadata.resource_version.clone() };
+    *reported = map;
+    Ok(report)
 }
 
 fn launches(map: &Raw) -> Result<Vec<Launch>, Failure> {

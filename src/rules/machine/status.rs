@@ -21,7 +21,8 @@ pub fn publish(view: &View, plan: &mut Plan) {
         return;
     }
     let mut status = view.seen.status.clone();
-    if let Some(instance) = view.instance() {
+    // A status that named it first would close its launch before the claim has said where it lives.
+    if let Some(instance) = view.instance().filter(|_| view.seen.claim().is_some()) {
         status.instance = Some(instance.id.clone());
         // Certificates are approved against these, so a failed look-up of the domains must not shorten the list.
         let complete = instance.network.domains.is_some() || status.addresses.is_empty();
@@ -62,7 +63,7 @@ fn set_phase(view: &View, status: &mut Status) {
         };
         status.error_message = Some(reason.to_string());
     } else {
-        let reached = match view.instance() {
+        let reached = match view.instance().filter(|_| status.instance.is_some()) {
             Some(_) if status.node.is_some() => Phase::Running,
             Some(instance) if instance.state != InstanceState::Pending => Phase::Provisioned,
             _ => Phase::Provisioning,

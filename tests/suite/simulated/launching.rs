@@ -3,7 +3,10 @@ use std::time::Duration;
 use machinist::{
     api::{keys, machine::Phase},
     cluster::Resource,
-    rules::{action::Verb, seen::InstanceState},
+    rules::{
+        action::{Action, Verb},
+        seen::InstanceState,
+    },
     sim::{Fault, World, until},
 };
 use serde_json::json;
@@ -149,6 +152,39 @@ fn a_machine_that_only_anothers_finalizer_keeps_leaks_nothing() {
         world.pass(60).await;
         assert!(open_launches(world).await.is_empty());
         assert_eq!(world.ec2.model().live(), []);
+    });
+}
+
+/// A Machine that only its status tied to its instance could not find it again once its providerSpec was broken.
+#[test]
+fn a_status_names_no_instance_before_the_claim_is_written() {
+    let told = story(async |world| {
+        world.machine_set("workers", 1, json!({}), json!({})).await;
+        until_launched(world).await;
+        world.cluster.server().refusals.insert("PATCH machines", 429);
+        world.pass(60).await;
+    });
+    let statuses = told.decisions(Verb::Status);
+    assert!(told.decisions(Verb::Claim).len() > 1 && statuses.iter().any(|status| status.subject.instance.is_some()));
+    for decision in statuses {
+        let Action::Status(status) = &decision.action else { unreachable!() };
+        assert_eq!((&status.instance, status.phase), (&None, Some(Phase::Provisioning)));
+    }
+}
+
+#[test]
+fn a_ledger_that_is_deleted_with_a_launch_open_is_put_back() {
+    story(async |world| {
+        world.ec2.model().faults.insert("RunInstances", Fault::LoseReplies(1000));
+        world.ec2.model().timing.invisible = Duration::from_secs(120);
+        world.machine_set("workers", 2, json!({}), json!({})).await;
+        until_launched(world).await;
+        world.delete(&Resource::CONFIG_MAPS, keys::LEDGER).await;
+        world.pass(60).await;
+        assert_eq!(open_launches(world).await.len(), 1);
+        world.ec2.model().faults.clear();
+        world.pass(120).await;
+        one_instance_each(world, "workers", 2).await;
     });
 }
 
