@@ -55,6 +55,8 @@ pub fn report(mut journals: Journals, period: Period) -> Result<Report> {
     let explained = machines.len().min(MOST_STORIES);
     let names = timeline.sets().map(SetName::as_str).chain(machines[..explained].iter().map(|name| name.as_str()));
     let mut stories = BTreeMap::new();
+    // Each story reads a clone of the journals, which would not keep what it loads.
+    journals.all[1..].iter_mut().try_for_each(|later| later.present().map(drop))?;
     let tell = |name| match why_across(&mut journals.all.clone(), name, period) {
         // The page then says so, and lists the lane's own decisions.
         Err(error) if error.is::<NoStory>() => Ok(None),

@@ -40,7 +40,7 @@ use crate::{
 };
 
 /// Instances in a page of a listing. A page is held whole, as text and decoded.
-const PAGE: i32 = 250;
+const PAGE: i32 = 500;
 
 #[async_trait(?Send)]
 impl Cloud for Aws {
