@@ -18,11 +18,13 @@ impl Folder {
     /// files themselves are opened only after a copy has proved whole.
     pub(super) fn with_copy<T>(&self, scratch: &Path, format: u32, read: impl FnOnce(Live) -> Result<T>) -> Result<T> {
         let copy = private::scratch().prefix(SCRATCH).tempdir_in(scratch)?;
+        // sled removes its folder, which must not free the name before `copy` is done with it.
+        let path = copy.path().join("sled");
         ensure!(self.sled().join("db").exists(), self.damaged(anyhow!("sled/db is missing")));
-        copy_tree(&self.sled(), copy.path())
+        copy_tree(&self.sled(), &path)
             .with_context(|| format!("cannot copy the journal in {self} to {} to read it", scratch.display()))?;
         let open = || {
-            let live = Live::open_copy(copy.path())?;
+            let live = Live::open_copy(&path)?;
             migrations::run(migrations::STEPS, &live, format, |_| Ok(()))?;
             read(live)
         };

@@ -52,11 +52,13 @@ impl std::ops::Deref for World {
 impl World {
     /// Plays `script` in a new world whose clock starts at `from`. Time jumps ahead whenever everything waits.
     pub fn simulate<T>(folder: &Folder, from: WallTime, script: impl AsyncFnOnce(&mut World) -> T) -> T {
-        // The Kubernetes client draws its jitter from this thread's generator.
+        // The Kubernetes client draws its jitter from this thread's generator. So do temporary files their names, which
+        // must not repeat afterwards.
+        let before = fastrand::get_seed();
         fastrand::seed(0);
         Clock::jump(0);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-        LocalSet::new().block_on(&runtime.expect("a runtime without I/O can be built"), async {
+        let played = LocalSet::new().block_on(&runtime.expect("a runtime without I/O can be built"), async {
             let (settings, clock) = (Settings::default(), Clock::Simulated { from, at: Instant::now(), skewed: false });
             let (cluster, ec2) = (SimCluster::new(clock), SimCloud::new(clock, Timing::default()));
             let user = User::new(cluster.connect(&settings.namespace, None).acting_as("kubectl"));
@@ -76,7 +78,9 @@ impl World {
                 starts: 0,
             })
             .await
-        })
+        });
+        fastrand::seed(before);
+        played
     }
 
     pub async fn start(&mut self) {
