@@ -30,8 +30,11 @@ pub struct Seen {
     pub steady_lost: usize,
     /// Each of two leaders may create the Machines that a set lacks, and the spare ones then go unnamed.
     pub had_two_leaders: bool,
-    /// Machines of the scaled set, less those that its autoscaler asked for and those that went unnamed.
-    pub spare: i64,
+    /// Machines that the scaled set's autoscaler has asked for, and that have yet to be created.
+    pub owed: u32,
+    /// Those created beyond that, less those that went unnamed. A later request does not use one up, since its delete
+    /// may be on its way.
+    spare: i64,
     /// The node of each pod.
     pods: BTreeMap<String, Value>,
     broken: Vec<String>,
@@ -50,7 +53,10 @@ impl Seen {
     fn machine(&mut self, machine: &Raw, gone: bool, ec2: &SimCloud) {
         let (name, uid) = (machine.name(), machine.uid().to_string());
         let set = machine.metadata.labels.as_ref().unwrap()[SET_LABEL].as_str();
-        self.spare += i64::from(set == "scaled" && !self.named.contains_key(&uid));
+        if set == "scaled" && !self.named.contains_key(&uid) {
+            self.spare += i64::from(self.owed == 0);
+            self.owed = self.owed.saturating_sub(1);
+        }
         let named = self.named.entry(uid.clone()).or_default();
         named.extend(instance_of(&machine.spec["providerID"]));
         if named.len() > 1 {

@@ -42,6 +42,7 @@ impl<'a> Mischief<'a> {
     pub async fn prepare(world: &'a World, checker: &'a Checker, seed: u64) -> Self {
         let replicas = vec![world.replica("a"), world.replica("b")];
         let quick = json!([{"type": "Ready", "status": "Unknown", "timeout": "20s"}]);
+        checker.seen.borrow_mut().owed += 3;
         for (set, count) in [("wild", 3), ("scaled", 3), ("steady", STEADY)] {
             world.machine_set(set, count, json!({"placement": {"availabilityZone": zone(set)}}), json!({})).await;
         }
@@ -59,7 +60,6 @@ impl<'a> Mischief<'a> {
             world.health_check(set, json!({"unhealthyConditions": quick, "nodeStartupTimeout": "5m"})).await;
         }
         world.budget("db", 0).await;
-        checker.seen.borrow_mut().spare -= 3;
         Self {
             world,
             checker,
@@ -146,7 +146,7 @@ impl<'a> Mischief<'a> {
         if self.dice.bool() && !leaving {
             let more = self.dice.u32(1..3);
             self.scaled += more;
-            self.checker.seen.borrow_mut().spare -= i64::from(more);
+            self.checker.seen.borrow_mut().owed += more;
         } else if unmarked == self.scaled
             && let Some(machine) = self.any("scaled", |machine| machine.mark.is_none()).await
         {
