@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    net::{TcpListener, TcpStream},
+    net::{TcpListener, TcpStream, UdpSocket},
     path::{Path, PathBuf},
     process::{Command, Output},
 };
@@ -18,8 +18,22 @@ use tempfile::TempDir;
 
 use super::Process;
 
-fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+/// For a server that takes a while to bind. The kernel hands out no port this low, and the UDP port of the same number
+/// keeps other tests off it.
+struct Port(UdpSocket);
+
+impl Port {
+    fn reserve() -> Self {
+        let reserve = |number: u16| {
+            let held = UdpSocket::bind(("127.0.0.1", number)).ok()?;
+            TcpListener::bind(("127.0.0.1", number)).ok().map(|_| Self(held))
+        };
+        std::iter::repeat_with(|| fastrand::u16(20_000..32_000)).take(1000).find_map(reserve).expect("a port is free")
+    }
+
+    fn number(&self) -> u16 {
+        self.0.local_addr().unwrap().port()
+    }
 }
 
 pub(super) fn kubectl(kubeconfig: &Path, args: &[&str]) -> Output {
@@ -33,14 +47,15 @@ pub struct Cluster {
     pub kubeconfig: PathBuf,
     api_server: Process,
     _etcd: Process,
+    _ports: [Port; 3],
     _folder: TempDir,
 }
 
 impl Cluster {
     /// Empty: no CRDs and no namespace of ours.
     pub async fn start() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let (dir, [client, peer, port]) = (folder.path().display(), [(); 3].map(|()| free_port()));
+        let (folder, ports) = (tempfile::tempdir().unwrap(), [(); 3].map(|()| Port::reserve()));
+        let (dir, [client, peer, port]) = (folder.path().display(), ports.each_ref().map(Port::number));
         let key = rcgen::KeyPair::generate().unwrap();
         fs::write(folder.path().join("sa.key"), key.serialize_pem()).unwrap();
         fs::write(folder.path().join("sa.pub"), key.public_key_pem()).unwrap();
@@ -95,7 +110,7 @@ impl Cluster {
             kubectl(&kubeconfig, &["get", "--raw", "/readyz"]).status.success()
         })
         .await;
-        Self { user: User::new(kube), kubeconfig, api_server, _etcd: etcd, _folder: folder }
+        Self { user: User::new(kube), kubeconfig, api_server, _etcd: etcd, _ports: ports, _folder: folder }
     }
 
     /// Kills it and starts it again.
@@ -145,17 +160,19 @@ impl Cluster {
 pub struct Moto {
     pub url: String,
     _process: Process,
+    _port: Port,
     _folder: TempDir,
 }
 
 impl Moto {
     pub async fn start() -> Self {
-        let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
+        let (folder, reserved) = (tempfile::tempdir().unwrap(), Port::reserve());
+        let port = reserved.number();
         let mut command = Command::new("moto_server");
         let process =
             Process::spawn(command.args(["-H", "127.0.0.1", "-p", &port.to_string()]), folder.path().join("moto.log"));
         until("moto listens", 180, async || TcpStream::connect(("127.0.0.1", port)).is_ok()).await;
-        Self { url: format!("http://127.0.0.1:{port}"), _process: process, _folder: folder }
+        Self { url: format!("http://127.0.0.1:{port}"), _process: process, _port: reserved, _folder: folder }
     }
 
     /// For a test's own calls.
