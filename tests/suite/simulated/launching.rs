@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use machinist::{
-    api::{keys, machine::Phase},
+    api::{ids::MachineName, keys, machine::Phase},
     cluster::Resource,
     rules::{
         action::{Action, Verb},
@@ -19,6 +19,15 @@ fn refuse(world: &World, action: &'static str, code: &'static str) {
 
 async fn until_launched(world: &World) {
     until("EC2 has taken a launch", 30, async || !world.ec2.model().instances.is_empty()).await;
+}
+
+/// Leaves the daemon down, and a set of none with one Machine whose launch EC2 has taken.
+async fn unwanted_in_mid_launch(world: &mut World) -> MachineName {
+    world.machine_set("workers", 1, json!({}), json!({})).await;
+    until_launched(world).await;
+    world.crash().await;
+    world.scale("workers", 0).await;
+    world.machines("workers").await.remove(0).name
 }
 
 #[test]
@@ -121,11 +130,7 @@ fn a_refused_repeat_does_not_prove_that_the_first_attempt_failed() {
 fn a_machine_deleted_during_its_launch_leaks_nothing() {
     for force in [false, true] {
         let told = story(async |world| {
-            world.machine_set("workers", 1, json!({}), json!({})).await;
-            until_launched(world).await;
-            world.crash().await;
-            world.scale("workers", 0).await;
-            let name = world.machines("workers").await.remove(0).name;
+            let name = unwanted_in_mid_launch(world).await;
             world.delete(&Resource::MACHINES, &name).await;
             if force {
                 world.patch(&Resource::MACHINES, &name, json!({"metadata": {"finalizers": []}})).await;
@@ -141,11 +146,7 @@ fn a_machine_deleted_during_its_launch_leaks_nothing() {
 #[test]
 fn a_machine_that_only_anothers_finalizer_keeps_leaks_nothing() {
     story(async |world| {
-        world.machine_set("workers", 1, json!({}), json!({})).await;
-        until_launched(world).await;
-        world.crash().await;
-        world.scale("workers", 0).await;
-        let name = world.machines("workers").await.remove(0).name;
+        let name = unwanted_in_mid_launch(world).await;
         world.patch(&Resource::MACHINES, &name, json!({"metadata": {"finalizers": ["example.com/hold"]}})).await;
         world.delete(&Resource::MACHINES, &name).await;
         world.start().await;
@@ -191,11 +192,7 @@ fn a_ledger_that_is_deleted_with_a_launch_open_is_put_back() {
 #[test]
 fn surplus_that_ec2_has_forgotten_does_not_keep_its_launch_open() {
     story(async |world| {
-        world.machine_set("workers", 1, json!({}), json!({})).await;
-        until_launched(world).await;
-        world.crash().await;
-        world.scale("workers", 0).await;
-        let name = world.machines("workers").await.remove(0).name;
+        let name = unwanted_in_mid_launch(world).await;
         world.patch(&Resource::MACHINES, &name, json!({"metadata": {"finalizers": []}})).await;
         world.delete(&Resource::MACHINES, &name).await;
         world.ec2.model().faults.insert("TerminateInstances", Fault::DelayReplies(Duration::from_secs(20)));
