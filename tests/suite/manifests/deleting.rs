@@ -162,6 +162,8 @@ async fn a_control_plane_machine_is_replaced_and_its_hook_holds_until_it_is_lift
         rig.until_running(name, 1).await.remove(0)
     };
     let old = create("master-0").await;
+    // A node that boots in a second can join before a poll shows its instance running.
+    until("the first is registered", 60, async || rig.ec2.model().targets.len() == 4).await;
     rig.pod("guard", node(&old), json!({})).await;
     rig.delete(&Resource::MACHINES, "master-0").await;
     let new = create("master-1").await;
